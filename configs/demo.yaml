@@ -4,6 +4,7 @@ staformer:
   image_encoder: small
   image_downscale: 1
   image_tower: {width: 64, depth: 1, heads: 2, patch: 8, conv_stem: true}
+  video_encoder: small
   clip_frames: 3
   clip_seconds: 0.5
   clip_shape: [48, 64]
@@ -20,6 +21,7 @@ staformer:
   head_width: 128
   verb_loss: 0.5
   ttc_loss: 1
+  scales: [1]
 candidates: {batch_size: 32}
 siamese: {trunk: small, size: 128, pairs: 1500, near_seconds: 0.5}
 zones: {fps: 1}
@@ -27,9 +29,19 @@ encoder: {model: small, size: 48, frames: 1}
 detector: {model: small, size: 96}
 forecaster: {frames: 4, seconds: 0.5, width: 64, depth: 2, heads: 4, latent: 2}
 # Chosen on seed 0.
-fusion: {affordance_strength: 0.5, hotspot_width: 0.05}
+fusion: {affordance_nouns: 0.5, affordance_verbs: 0.5, hotspot_width: 0.05}
 train:
-  staformer: {epochs: 4, batch_size: 16, learning_rate: 2e-3, weight_decay: 0.05}
+  staformer:
+    epochs: 4
+    batch_size: 16
+    micro_batch: 0
+    processes: 1
+    optimiser: adamw
+    learning_rate: 2e-3
+    weight_decay: 0.05
+    decay_epochs: []
+    max_gradient_norm: 5
+    validate: false
   zones: {epochs: 4, batch_size: 32, learning_rate: 2e-3}
   encoder: {epochs: 4, batch_size: 64}
   hands: {epochs: 2, learning_rate: 5e-3}

@@ -3,6 +3,7 @@ staformer:
   still_size: 224
   image_encoder: facebook/dinov2-small
   image_downscale: 1.5
+  video_encoder: small
   clip_frames: 4
   clip_shape: [64, 112]
   video_tower: {width: 96, depth: 2, heads: 3, patch: 16, conv_stem: true}
@@ -17,11 +18,20 @@ staformer:
   head_width: 256
   verb_loss: 0.5
   ttc_loss: 1
+  scales: [1]
 siamese: {size: 128, pairs: 400}
 encoder: {frames: 1}
 detector: {size: 360}
 forecaster: {frames: 3, seconds: 0.4, width: 64, depth: 2, heads: 4, latent: 2}
 train:
-  staformer: {epochs: 50, batch_size: 4, learning_rate: 5e-4}
+  staformer:
+    epochs: 50
+    batch_size: 4
+    micro_batch: 0
+    processes: 1
+    optimiser: adamw
+    learning_rate: 5e-4
+    decay_epochs: []
+    max_gradient_norm: 5
   zones: {epochs: 2, batch_size: 16, learning_rate: 1e-3}
   hotspots: {epochs: 100, batch_size: 16, learning_rate: 1e-3}

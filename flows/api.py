@@ -30,6 +30,18 @@ def train(model: str, *settings: str, manifest: Url, store: Url = "sta-store") -
     return _launch({**_request("train", store, settings, manifest), "model": model})
 
 
+def import_weights(
+    model: str, file: Url, *settings: str, store: Url = "sta-store", verify: Url | None = None
+) -> dict[str, Any]:
+    """Convert the authors' file. The val split of the manifest `verify` settles its quirks."""
+    request: Request = {
+        **_request("import", store, settings, verify),
+        "model": model,
+        "file": files.absolute(file),
+    }
+    return _launch(request) if verify else perform(request, Runner())
+
+
 def rebuild(*settings: str, manifest: Url, store: Url = "sta-store") -> dict[str, Any]:
     """Build the affordance database from the train split."""
     return _launch(_request("rebuild", store, settings, manifest))

@@ -121,6 +121,27 @@ def train(
     )
 
 
+@app.command("import")
+def import_weights(
+    model: Annotated[str, typer.Argument(help="egovlp or staformer.")],
+    file: Annotated[str, typer.Argument(help="The authors' checkpoint.")],
+    settings: Layers = None,
+    store: Store = "sta-store",
+    verify: Annotated[
+        str | None, typer.Option(metavar="MANIFEST", help="Try its uncertain settings on val.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Convert released weights, without running code from them."""
+    from sta_flows import api
+
+    _report(
+        lambda: api.import_weights(model, file, *settings or (), store=store, verify=verify),
+        printing.flow,
+        as_json,
+    )
+
+
 @app.command()
 def rebuild(
     manifest: ManifestUrl,

@@ -9,6 +9,7 @@ from sta_core.datasets.manifest import Manifest
 from sta_core.errors import StaError
 from sta_core.settings.loading import load_settings
 from sta_flows.demo import demo
+from sta_flows.importing import import_file
 from sta_flows.predict import predict
 from sta_flows.rebuild import rebuild
 from sta_flows.train import train
@@ -22,6 +23,7 @@ class Request(TypedDict):
     settings: list[str]
     manifest: NotRequired[str]
     model: NotRequired[str]
+    file: NotRequired[str]
 
 
 def perform(request: Request, runner: Runner) -> dict[str, Any]:
@@ -39,8 +41,13 @@ def _dispatch(request: Request, runner: Runner) -> dict[str, Any]:
     settings = load_settings(*layers)
     if command == "demo":
         return demo(store, settings, layers, runner)
-    manifest = request["manifest"]
-    space = Workspace(store, manifest, Manifest.load(manifest), settings, layers)
+    space = None
+    if manifest := request.get("manifest"):
+        space = Workspace(store, manifest, Manifest.load(manifest), settings, layers)
+    if command == "import":
+        return import_file(store, request["model"], request["file"], layers, runner, space)
+    if space is None:
+        raise StaError(f"`sta {command}` needs a manifest")
     if command == "train":
         return train(space, runner, request["model"])
     if command == "rebuild":

@@ -27,6 +27,12 @@ def flow(result: Result) -> str:
             del metrics["fused"]  # With a module off, it repeats another row.
         named = {VARIANTS[variant]: figures for variant, figures in metrics.items()}
         parts.append(_metrics(f"Top-5 mAP, {result['split']}", named))
+        if trained_on := result["trained_on"]:
+            from sta_core.evaluation.scoring import not_held_out
+
+            parts.append(not_held_out(trained_on))
+    if "verified" in result:
+        parts.append(_verification(result["verified"]))
     if "random_listing" in result:
         parts.append(
             "These figures are from generated data. Listing every true object in random order "
@@ -68,6 +74,23 @@ def settings(result: Result) -> str:
         for key, entry in result.items()
     )
     return "\n".join(lines)
+
+
+def _verification(verified: Result) -> str:
+    rows = [[f"Top-5 mAP, {verified['samples']} samples", *METRICS.values(), ""]]
+    first = verified["trials"][0]["quirks"]
+    for index, trial in enumerate(verified["trials"]):
+        changes = [
+            f"{name}={on}".lower() for name, on in trial["quirks"].items() if on != first[name]
+        ]
+        figures = [f"{trial[metric]:.2f}" for metric in METRICS]
+        rows.append(
+            [" ".join(changes) or "as published", *figures, "kept" * (index == verified["kept"])]
+        )
+    return (
+        f"{_table(rows)}\nThe authors report {verified['reported_overall']:.2f} Overall for their "
+        "file on all of Ego4D v2's val split. A sample of it scores differently."
+    )
 
 
 def _metrics(title: str, named: dict[str, Result]) -> str:

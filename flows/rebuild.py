@@ -14,6 +14,7 @@ from sta_tasks.zones import zone_frames, zone_jobs
 
 
 def rebuild(space: Workspace, runner: Runner) -> dict[str, Any]:
+    space = space.for_training()
     require_labels(space)
     shards, siamese, encoder = require_all(
         partial(space.shards, "train"), partial(find_siamese, space), partial(find_encoder, space)

@@ -15,7 +15,7 @@ from sta_tasks import training
 from sta_tasks.frames import frame_jobs
 from sta_tasks.hotspots import hand_jobs
 from sta_tasks.jobs import Job, Runner
-from sta_tasks.requirements import check_resolution, find_detector, require_labels
+from sta_tasks.requirements import check_resolution, find_detector, find_start, require_labels
 from sta_tasks.workspace import Workspace
 from sta_tasks.zones import zone_frames
 
@@ -26,6 +26,7 @@ Plan = tuple[list[Archive], Callable[[Runner], Job]]
 
 def train(space: Workspace, runner: Runner, model: str) -> dict[str, Any]:
     """`all` trains whatever these settings need, from one pass over the videos."""
+    space = space.for_training()
     require_labels(space)
     names = _needed(space) if model == "all" else [model]
     plans = {name: _plan(space, name, names) for name in names}
@@ -36,6 +37,7 @@ def train(space: Workspace, runner: Runner, model: str) -> dict[str, Any]:
         runner.run(f"train_{name}", [job], "driver")
         runner.publish(job.url)
         outputs[name] = job.url
+        outputs[f"{name}_training"] = training.journal_of(space.store, name, job.url)
     return {"outputs": outputs}
 
 
@@ -58,9 +60,7 @@ def _plan(space: Workspace, name: str, together: list[str]) -> Plan:
         return space.view(space.shards("train"), wanted)
 
     if name == "staformer":
-        check_resolution(space, space.shards("train"), settings.staformer)
-        stills, clips = view(still_view(settings.staformer)), view(clip_view(settings.staformer))
-        return _ready(_archives(stills + clips), training.staformer_job(space, stills, clips))
+        return _staformer_plan(space)
     if name == "zones":
         archives = zone_frames(space, settings.siamese)
         return _ready(archives, training.siamese_job(space, archives))
@@ -79,6 +79,24 @@ def _plan(space: Workspace, name: str, together: list[str]) -> Plan:
         views = view(hands_view(detector, settings.forecaster))
         return _archives(views), lambda runner: _forecaster_job(space, runner, views)
     raise StaError(f"{name!r} is not a model. Choose from {', '.join(MODELS)} or all.")
+
+
+def _staformer_plan(space: Workspace) -> Plan:
+    start, needed = find_start(space), list[Clips]()
+
+    def footage(split: str) -> training.Footage:
+        check_resolution(space, shards := space.shards(split), start.settings)
+        stills, clips = (
+            space.view(shards, view(start.settings)) for view in (still_view, clip_view)
+        )
+        needed.extend(stills + clips)
+        return stills, clips
+
+    validates = space.settings.train.staformer.validate and space.manifest.has_labels("val")
+    job = training.staformer_job(
+        space, start, footage("train"), footage("val") if validates else None
+    )
+    return _ready(_archives(needed), job)
 
 
 def _forecaster_job(space: Workspace, runner: Runner, views: list[Clips]) -> Job:

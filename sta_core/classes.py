@@ -15,6 +15,11 @@ class Classes:
     def from_lists(cls, lists: dict[str, list[str]]) -> "Classes":
         return cls(tuple(lists["nouns"]), tuple(lists["verbs"]))
 
+    @classmethod
+    def numbered(cls, nouns: int, verbs: int) -> "Classes":
+        """For weights that say only how many classes they have. They match any names."""
+        return cls(*(tuple(f"#{index}" for index in range(count)) for count in (nouns, verbs)))
+
     def __bool__(self) -> bool:
         return bool(self.nouns)
 
@@ -22,8 +27,10 @@ class Classes:
         """The first disagreement, in words."""
         kinds = (("noun", self.nouns, other.nouns), ("verb", self.verbs, other.verbs))
         for kind, ours, theirs in kinds:
+            if len(ours) != len(theirs) and "#0" in (*ours[:1], *theirs[:1]):
+                return f"there are {len(ours)} {kind}s against {len(theirs)}"
             for index, (one, another) in enumerate(zip_longest(ours, theirs)):
-                if one != another:
+                if one != another and f"#{index}" not in (one, another):
                     names = ("absent" if name is None else repr(name) for name in (one, another))
                     return f"{kind} {index} is {' against '.join(names)}"
         return None

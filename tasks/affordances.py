@@ -9,11 +9,11 @@ import polars as pl
 from sta_core.affordances.database import Database, write_database
 from sta_core.affordances.moments import describe_moments
 from sta_core.datasets.manifest import Video, videos_in
-from sta_core.settings.models import SMALL, EncoderSettings
+from sta_core.settings.models import EGOVLP, SMALL, EgoVlpSettings, EncoderSettings
 from sta_core.store.keys import table_key
 from sta_core.store.schemas import DATABASE, EMBEDDINGS, PRIORS, ZONES
 from sta_core.store.tables import matrix
-from sta_core.store.weights import Weights
+from sta_core.store.weights import Weights, read_weights
 from sta_core.video.shards import Clips, Shard
 from sta_tasks.jobs import Job, keyed_job, shard_job
 from sta_tasks.workspace import Workspace
@@ -91,11 +91,15 @@ def prior_jobs(
 
 
 def _load(encoder: Encoder, device: str) -> "JointEncoder":
+    from sta_core.encoders.egovlp import EgoVlp
     from sta_core.encoders.joint import Siglip, SmallDualEncoder
     from sta_core.training.checkpoints import load_once, load_trained
 
     if encoder.settings.model == SMALL:
         return load_trained(encoder, device, SmallDualEncoder)
+    if encoder.settings.model == EGOVLP:
+        file = read_weights(encoder.location, EGOVLP, EgoVlpSettings)
+        return load_trained(file, device, partial(EgoVlp, file.settings, file.backbone))
     return load_once(encoder, device, partial(Siglip, encoder.location))
 
 

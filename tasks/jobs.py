@@ -38,6 +38,10 @@ class Job:
     def key(self) -> str:
         return key_in(self.url)
 
+    def parts(self) -> list["Job"]:
+        """One for each output, for later stages to refer to."""
+        return [Job((url,), self.work, self.label) for url in self.outputs]
+
 
 def keyed_job(
     folder: str,

@@ -1,20 +1,26 @@
 """Find the weights and the database that a flow needs, before it does any work."""
 
+import shlex
 from collections.abc import Callable
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
 from sta_core.affordances.database import Database, read_database
 from sta_core.classes import Classes
+from sta_core.encoders.hub import EGOVLP_TOKENIZER, SMALL_FILES, model_folder
 from sta_core.errors import StaError, noting, raise_faults
-from sta_core.settings.loading import describe, stated_keys
+from sta_core.settings.loading import describe, load_settings, stated_keys
 from sta_core.settings.models import (
+    EGOVLP,
     SMALL,
     DetectorSettings,
+    EgoVlpSettings,
     EncoderSettings,
     ForecasterSettings,
     SiameseSettings,
     StaformerSettings,
 )
+from sta_core.settings.pipeline import Settings
 from sta_core.store import files
 from sta_core.store.weights import Weights, latest, pretrained, read_weights
 from sta_core.video.shards import Shard
@@ -55,11 +61,70 @@ def check_resolution(space: Workspace, shards: list[Shard], model: StaformerSett
 
 
 def find_staformer(space: Workspace) -> Weights[StaformerSettings]:
-    weights = _trained(space, "staformer", "staformer", StaformerSettings)
+    way_round = ", or `sta import staformer FILE`"
+    weights = _trained(space, "staformer", "staformer", StaformerSettings, way_round)
+    check_classes(space, weights)
+    return weights
+
+
+def find_ensemble(space: Workspace) -> list[Weights[StaformerSettings]]:
+    """The main STAformer, and then the others. Only their classes must agree."""
+    members = [find_staformer(space)]
+    for url in space.settings.weights.ensemble:
+        members.append(read_weights(files.absolute(url), "staformer", StaformerSettings))
+        if difference := members[0].classes.difference(members[-1].classes):
+            raise StaError(f"{url} has other classes than {members[0].location}: {difference}")
+    return members
+
+
+def check_classes(space: Workspace, weights: Weights[StaformerSettings]) -> None:
     if space.manifest.classes:
         subject = f"The classes of {weights.location} and of the manifest"
         _agree(weights.classes, space.manifest.classes, subject, space.command("train staformer"))
-    return weights
+
+
+def find_egovlp(space: Workspace, way_round: str) -> Weights[EgoVlpSettings]:
+    url = _chosen(space.settings.weights.egovlp, f"{space.store}/weights/{EGOVLP}")
+    if not (url and files.exists(url)):
+        cure = shlex.join(["sta", "import", EGOVLP, "EgoVLPv2.pth", "--store", space.store])
+        raise StaError(
+            f"There are no EgoVLPv2 weights at {url or space.store}. Run `{cure}`, or {way_round}."
+        )
+    return read_weights(url, EGOVLP, EgoVlpSettings)
+
+
+class Start(NamedTuple):
+    """What STAformer's training starts from. `digests` identify all of those weights."""
+
+    settings: StaformerSettings
+    digests: list[str]
+    checkpoint: Weights[StaformerSettings] | None = None
+    egovlp: Weights[EgoVlpSettings] | None = None
+
+
+def find_start(space: Workspace) -> Start:
+    if chosen := space.settings.train.staformer.start:
+        return _start_from_checkpoint(space, chosen)
+    settings = space.settings.staformer
+    digests = [pretrained(name, None).digest for name in settings.hub_models]
+    if settings.video_encoder != EGOVLP:
+        return Start(settings, digests)
+    egovlp = find_egovlp(space, "choose another staformer.video_encoder")
+    settings = replace(settings, video_tower=egovlp.settings.tower)
+    _honour(space, "staformer", settings, egovlp.location, "with staformer.video_encoder=small")
+    return Start(settings, [*digests, egovlp.digest], egovlp=egovlp)
+
+
+def _start_from_checkpoint(space: Workspace, chosen: str) -> Start:
+    """Its own settings hold, but for those that the user states."""
+    if not files.exists(url := files.absolute(chosen)):
+        raise StaError(f"There are no weights to start from at {url}")
+    weights = read_weights(url, "staformer", StaformerSettings)
+    settings = load_settings(*space.layers, base=Settings(staformer=weights.settings)).staformer
+    for name in ("image_encoder", "video_encoder"):
+        if (asked := getattr(settings, name)) != (held := getattr(weights.settings, name)):
+            raise StaError(f"staformer.{name} is {asked}, but {url} holds {held}. Leave one out.")
+    return Start(settings, [weights.digest], weights)
 
 
 def find_siamese(space: Workspace) -> Weights[SiameseSettings]:
@@ -69,6 +134,10 @@ def find_siamese(space: Workspace) -> Weights[SiameseSettings]:
 def find_encoder(space: Workspace) -> Weights[EncoderSettings]:
     if (settings := space.settings.encoder).model == SMALL:
         return _trained(space, "encoder", "encoder", EncoderSettings)
+    if settings.model == EGOVLP:
+        egovlp = find_egovlp(space, "choose another encoder.model")
+        model_folder(EGOVLP_TOKENIZER, SMALL_FILES)
+        return Weights(egovlp.location, egovlp.digest, settings)
     return pretrained(settings.model, settings)
 
 
@@ -102,10 +171,10 @@ def find_memory(space: Workspace) -> tuple[Database, Weights[EncoderSettings]]:
     return database, encoder
 
 
-def check_memory_fits(space: Workspace, database: Database, model: Weights[Any]) -> None:
+def check_memory_fits(space: Workspace, database: Database, classes: Classes) -> None:
     """An unlabelled manifest has no classes to hold both against."""
     cure = f"{space.command('rebuild')} on the manifest that STAformer was trained on"
-    _agree(database.classes, model.classes, "The database's and STAformer's classes", cure)
+    _agree(database.classes, classes, "The database's and STAformer's classes", cure)
 
 
 def find_hotspot_models(

@@ -1,6 +1,7 @@
 """The stages that gather a split: predictions, metrics, the submission and a picture."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -22,9 +23,16 @@ VERSION = 1
 SAMPLES_DRAWN = 12
 
 
-def predictions_job(space: Workspace, uids: list[str], fused: list[Job], classes: Classes) -> Job:
-    work = partial(_gather, [job.url for job in fused], uids, classes)
-    return keyed_job(f"{space.store}/predictions", (VERSION, [j.key for j in fused], classes), work)
+def predictions_job(
+    space: Workspace,
+    uids: list[str],
+    fused: list[Job],
+    classes: Classes,
+    trained_on: dict[str, int],
+) -> Job:
+    header = {"classes": classes, "trained_on": trained_on}
+    work = partial(_gather, [job.url for job in fused], uids, header)
+    return keyed_job(f"{space.store}/predictions", (VERSION, [j.key for j in fused], header), work)
 
 
 def metrics_job(space: Workspace, predictions: Job, labels: pl.DataFrame) -> Job:
@@ -98,10 +106,10 @@ def report_job(
     return keyed_job(f"{space.store}/reports", key, work, suffix=".png")
 
 
-def _gather(shards: list[str], uids: list[str], classes: Classes, url: str) -> None:
+def _gather(shards: list[str], uids: list[str], header: dict[str, Any], url: str) -> None:
     predictions = in_canonical_order(PREDICTIONS.read_all(shards))
     empty = sorted(set(uids) - set(predictions["uid"].unique()))
-    PREDICTIONS.write(url, predictions, {"classes": classes, "empty": empty})
+    PREDICTIONS.write(url, predictions, {**header, "empty": empty})
 
 
 def _score(predictions: str, labels: pl.DataFrame, url: str) -> None:

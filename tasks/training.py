@@ -1,126 +1,168 @@
 """A job for each model that trains. Its key covers its settings, its frames and its labels."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from sta_core.affordances.moments import describe_moments
 from sta_core.classes import Classes
-from sta_core.settings.models import SMALL, DetectorSettings
-from sta_core.store.keys import table_key
+from sta_core.settings.models import SMALL, DetectorSettings, StaformerSettings
+from sta_core.settings.pipeline import Settings
+from sta_core.store.keys import key_in, table_key
 from sta_core.store.schemas import DETECTIONS
 from sta_core.store.weights import Weights, pretrained
 from sta_core.video.archive import Archive
 from sta_core.video.cache import disk_cache
 from sta_core.video.shards import Clips
 from sta_tasks.jobs import Job, keyed_job
+from sta_tasks.requirements import Start
 from sta_tasks.workspace import Workspace
 
+if TYPE_CHECKING:
+    from sta_core.training.loop import Lesson
+
 VERSION = 1
-# Imports torch, and gives a function that builds the model, and its examples.
-Preparation = Callable[[], tuple[Callable[[], Any], Any]]
+# Stills and clips, a pair for each shard.
+Footage = tuple[list[Clips], list[Clips]]
 
 
-def staformer_job(space: Workspace, stills: list[Clips], clips: list[Clips]) -> Job:
-    settings, classes = space.settings.staformer, space.manifest.classes
-    labels = space.manifest.labels_of("train")
+@dataclass(frozen=True)
+class _Course:
+    """`prepare` imports torch, and runs in each training process."""
 
-    def prepare() -> tuple[Callable[[], Any], Any]:
+    name: str
+    settings: Any
+    prepare: Callable[[], "Lesson"]
+    classes: Classes = Classes()
+    fed_by: str = ""
+    recordings: tuple[str, ...] = ()
+
+
+def staformer_job(space: Workspace, start: Start, train: Footage, val: Footage | None) -> Job:
+    settings: StaformerSettings = start.settings
+    classes, labels = space.manifest.classes, space.manifest.labels_of("train")
+    val_labels = space.manifest.labels_of("val") if val else labels.clear()
+    batch_size = space.settings.candidates.batch_size
+
+    def prepare() -> "Lesson":
+        from sta_core.staformer import starting
         from sta_core.staformer.data import StaExamples
-        from sta_core.staformer.model import Staformer
+        from sta_core.staformer.validation import Validation
+        from sta_core.training.loop import Lesson
 
-        return lambda: Staformer(settings, classes), StaExamples(
-            stills, clips, labels, settings.flip
-        )
+        build = partial(starting.from_encoders, settings, classes, start.egovlp)
+        if start.checkpoint:
+            build = partial(starting.from_checkpoint, settings, classes, start.checkpoint)
+        score = Validation(*val, val_labels, batch_size) if val else None
+        return Lesson(build, StaExamples(*train, labels, settings.flip), score)
 
-    inputs = [_keys(stills), _keys(clips), table_key(labels), _start(settings.image_encoder)]
-    return _training_job(space, "staformer", settings, inputs, prepare, classes)
+    footage = [_keys(views) for views in (*train, *(val or ()))]
+    inputs = [footage, table_key(labels), table_key(val_labels), start.digests]
+    seen_before = start.checkpoint.recordings if start.checkpoint else ()
+    course = _Course("staformer", settings, prepare, classes, recordings=seen_before)
+    return _training_job(space, course, inputs)
 
 
 def siamese_job(space: Workspace, archives: list[Archive]) -> Job:
-    settings = space.settings.siamese
+    settings, seed = space.settings.siamese, space.settings.seed
 
-    def prepare() -> tuple[Callable[[], Any], Any]:
+    def prepare() -> "Lesson":
+        from sta_core.training.loop import Lesson
         from sta_core.zones.pairs import FramePairs
         from sta_core.zones.siamese import Siamese
 
-        return lambda: Siamese(settings), FramePairs(archives, settings, space.settings.seed)
+        return Lesson(partial(Siamese, settings), FramePairs(archives, settings, seed))
 
-    inputs = [[archive.key for archive in archives], _start(settings.trunk)]
-    return _training_job(space, "zones", settings, inputs, prepare)
+    trunk = SMALL if settings.trunk == SMALL else pretrained(settings.trunk, None).digest
+    inputs = [[archive.key for archive in archives], trunk]
+    return _training_job(space, _Course("zones", settings, prepare), inputs)
 
 
 def encoder_job(space: Workspace, views: list[Clips]) -> Job:
     moments = describe_moments(space.manifest).select("uid", "text")
 
-    def prepare() -> tuple[Callable[[], Any], Any]:
+    def prepare() -> "Lesson":
         from sta_core.affordances.descriptors import NarratedClips
         from sta_core.encoders.joint import SmallDualEncoder
+        from sta_core.training.loop import Lesson
 
-        return SmallDualEncoder, NarratedClips(views, moments)
+        return Lesson(SmallDualEncoder, NarratedClips(views, moments))
 
-    inputs = [_keys(views), table_key(moments)]
-    return _training_job(space, "encoder", space.settings.encoder, inputs, prepare)
+    course = _Course("encoder", space.settings.encoder, prepare)
+    return _training_job(space, course, [_keys(views), table_key(moments)])
 
 
 def detector_job(space: Workspace, views: list[Clips], labels: pl.DataFrame) -> Job:
-    def prepare() -> tuple[Callable[[], Any], Any]:
+    def prepare() -> "Lesson":
         from sta_core.hands.data import BoxedFrames
         from sta_core.hands.detectors import SmallDetector
+        from sta_core.training.loop import Lesson
 
-        return SmallDetector, BoxedFrames(views, labels)
+        return Lesson(SmallDetector, BoxedFrames(views, labels))
 
-    inputs = [_keys(views), table_key(labels)]
-    return _training_job(space, "hands", space.settings.detector, inputs, prepare)
+    course = _Course("hands", space.settings.detector, prepare)
+    return _training_job(space, course, [_keys(views), table_key(labels)])
 
 
 def forecaster_job(
     space: Workspace, detector: Weights[DetectorSettings], views: list[Clips], hands: list[Job]
 ) -> Job:
     settings, labels = space.settings.forecaster, space.manifest.labels_of("train")
+    detections = [job.url for job in hands]
 
-    def prepare() -> tuple[Callable[[], Any], Any]:
+    def prepare() -> "Lesson":
         from sta_core.hotspots.forecaster import Forecaster
         from sta_core.hotspots.observations import Reaches, observe
+        from sta_core.training.loop import Lesson
 
         seen = (
-            (clips, observe(DETECTIONS.read(found.url), clips, settings))
-            for clips, found in zip(views, hands, strict=True)
+            (clips, observe(DETECTIONS.read(url), clips, settings))
+            for clips, url in zip(views, detections, strict=True)
         )
-        return lambda: Forecaster(settings), Reaches(seen, labels)
+        return Lesson(partial(Forecaster, settings), Reaches(seen, labels))
 
     inputs = [_keys(views), [job.key for job in hands], table_key(labels)]
-    return _training_job(space, "hotspots", settings, inputs, prepare, fed_by=detector.identity)
+    course = _Course("hotspots", settings, prepare, fed_by=detector.identity)
+    return _training_job(space, course, inputs)
 
 
-def _training_job(
-    space: Workspace,
-    name: str,
-    settings: Any,
-    inputs: list[Any],
-    prepare: Preparation,
-    classes: Classes = Classes(),
-    fed_by: str = "",
-) -> Job:
-    training, seed = getattr(space.settings.train, name), space.settings.seed
+def journal_of(store: str, name: str, weights: str) -> str:
+    return f"{store}/training/{name}/{key_in(weights)}"
+
+
+def _training_job(space: Workspace, course: _Course, inputs: list[Any]) -> Job:
+    store, settings = space.store, space.settings
+    training = getattr(settings.train, course.name)
+    recordings = {*course.recordings, *space.manifest.recordings_of("train")}
+    course = replace(course, recordings=tuple(sorted(recordings)))
 
     def work(url: str) -> None:
-        from sta_core.training.checkpoints import save_weights
-        from sta_core.training.loop import fit
+        from sta_core.training.launch import launch
 
-        with disk_cache(int(space.settings.frames.cache_gb * 1e9)):
-            model = fit(name, *prepare(), training, seed, space.settings.device)
-        save_weights(url, name, model, settings, classes, fed_by)
+        fit = partial(_fit, course, settings, journal_of(store, course.name, url), url)
+        with disk_cache(int(settings.frames.cache_gb * 1e9)):
+            launch(fit, training.processes, settings.train, settings.device)
 
-    key = (VERSION, settings, training, seed, classes, inputs)
-    return keyed_job(f"{space.store}/weights/{name}", key, work, suffix=".safetensors")
+    key = (VERSION, course.settings, training.recipe, settings.seed, course.classes, inputs)
+    return keyed_job(f"{store}/weights/{course.name}", key, work, suffix=".safetensors")
+
+
+def _fit(course: _Course, settings: Settings, folder: str, url: str) -> None:
+    from sta_core.training.checkpoints import save_weights
+    from sta_core.training.journal import Journal
+    from sta_core.training.loop import Trainer
+
+    about = {name: value for name, value in vars(course).items() if name != "prepare"}
+    journal = Journal(folder, partial(save_weights, **about), settings.train.checkpoint_minutes)
+    training, precision = getattr(settings.train, course.name), settings.train.precision
+    lesson = course.prepare()
+    Trainer(course.name, lesson, training, settings.seed, settings.device, precision).fit(
+        journal, url
+    )
 
 
 def _keys(views: list[Clips]) -> list[str]:
     return [clips.key for clips in views]
-
-
-def _start(name: str) -> str:
-    """The identity of the pretrained weights that training starts from."""
-    return name if name == SMALL else pretrained(name, None).digest

@@ -1,11 +1,12 @@
 """What every stage plans from."""
 
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
 from sta_core.datasets.manifest import Manifest
+from sta_core.settings.loading import load_settings
 from sta_core.settings.pipeline import Settings
 from sta_core.video.shards import Clips, Shard, cut_shards
 from sta_core.video.views import View
@@ -29,6 +30,16 @@ class Workspace:
             )
         return self._shards[split, whole_videos]
 
+    def for_training(self) -> "Workspace":
+        """Its train split is all that models and the database may learn from."""
+        if not self.settings.train.with_val:
+            return self
+        return replace(self, manifest=self.manifest.with_val_in_train(), _shards={})
+
+    def with_layers(self, *layers: str) -> "Workspace":
+        layers = (*self.layers, *layers)
+        return replace(self, settings=load_settings(*layers), layers=layers, _shards={})
+
     def cut(self, samples: pl.DataFrame, whole_videos: bool = False) -> list[Shard]:
         seconds = float("inf") if whole_videos else self.settings.frames.shard_seconds
         return cut_shards(self.manifest.videos, samples, seconds)
@@ -40,7 +51,6 @@ class Workspace:
 
     def command(self, words: str) -> str:
         """The command line that does `words` with these settings and this store."""
-        can_train = "train" in self.manifest.splits() and len(self.manifest.labels_of("train"))
-        manifest = self.manifest_url if can_train else "LABELLED_MANIFEST"
+        manifest = self.manifest_url if self.manifest.has_labels("train") else "LABELLED_MANIFEST"
         options = shlex.join([*self.layers, "--manifest", manifest, "--store", self.store])
         return f"`sta {words} {options}`"

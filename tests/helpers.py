@@ -21,10 +21,10 @@ BITS = 10
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is not here")
 
 
-def inline(command, store, *settings, manifest=None, model=None, base=TINY):
+def inline(command, store, *settings, manifest=None, base=TINY, **named):
     """A flow's wiring and jobs, in this process, without Prefect or Dask."""
     request = {"command": command, "store": str(store), "settings": [*base, *settings]}
-    return perform({**request, "manifest": str(manifest), "model": model}, Runner())
+    return perform({**request, "manifest": str(manifest or ""), **named}, Runner())
 
 
 def computed(result):

@@ -5,7 +5,7 @@ class ids start at 0 without background, and times are seconds.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -113,6 +113,17 @@ class Manifest:
 
     def labels_of(self, split: str) -> pl.DataFrame:
         return self.labels.join(self.samples_of(split), on="uid", how="semi", maintain_order="left")
+
+    def has_labels(self, split: str) -> bool:
+        return split in self.splits() and not self.labels_of(split).is_empty()
+
+    def recordings_of(self, split: str) -> list[str]:
+        used = self.videos.join(self.samples_of(split), on="video", how="semi")
+        return sorted(set(used["recording"]))
+
+    def with_val_in_train(self) -> "Manifest":
+        split = pl.col("split").replace("val", "train")
+        return replace(self, samples=self.samples.with_columns(split))
 
     def save(self, folder: str) -> None:
         for table in TABLES:

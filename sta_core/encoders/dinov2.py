@@ -1,34 +1,48 @@
-"""DINOv2 as an image encoder."""
+"""DINOv2 as its makers' code runs it, which the authors' checkpoint was trained with.
+
+timm and transformers both resize its position table a little differently.
+"""
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
-from sta_core.encoders.hub import load_pretrained
-from sta_core.encoders.pixels import normalise, resize
+from sta_core.encoders.backbones import train_last_blocks
+from sta_core.encoders.patches import PatchEncoder
 from sta_core.encoders.protocols import Tokens
 
+PATCH = 14
+POSITION_OFFSET = 0.1
 
-class Dinov2(nn.Module):
-    def __init__(self, model: Any, trained_blocks: int) -> None:
-        super().__init__()
-        self.model = model.requires_grad_(False)
-        self.width, self.patch = model.config.hidden_size, model.config.patch_size
-        if trained_blocks:
-            model.encoder.layer[-trained_blocks:].requires_grad_(True)
-            model.layernorm.requires_grad_(True)
 
-    @classmethod
-    def pretrained(cls, name: str, trained_blocks: int) -> "Dinov2":
-        return cls(load_pretrained("Dinov2Model", name), trained_blocks)
+class NativeDinov2(PatchEncoder):
+    def __init__(self, width: int, depth: int, heads: int, side: int) -> None:
+        from timm.models.vision_transformer import VisionTransformer
 
-    @classmethod
-    def blank(cls, config: dict[str, Any], trained_blocks: int) -> "Dinov2":
-        """The shape alone, for a checkpoint to fill."""
-        from transformers import Dinov2Config, Dinov2Model
+        super().__init__(width, PATCH)
+        self.side = side
+        self.model: Any = VisionTransformer(
+            side * PATCH,
+            PATCH,
+            num_classes=0,
+            embed_dim=width,
+            depth=depth,
+            num_heads=heads,
+            init_values=1.0,
+            weight_init="skip",
+        )
 
-        return cls(Dinov2Model(Dinov2Config.from_dict(config)), trained_blocks)
+    def train_last(self, blocks: int) -> None:
+        train_last_blocks(self.model, blocks)
 
-    def encode_stills(self, stills: Tensor, shape: tuple[int, int]) -> Tokens:
-        sequence = self.model(resize(normalise(stills), shape)).last_hidden_state
-        return Tokens(sequence, (shape[0] // self.patch, shape[1] // self.patch))
+    def forward(self, pixels: Tensor) -> Tokens:
+        maps = self.model.patch_embed.proj(pixels)
+        grid = (maps.shape[2], maps.shape[3])
+        positions = self.model.pos_embed[:, 1:].unflatten(1, (self.side, -1)).permute(0, 3, 1, 2)
+        if grid != (self.side, self.side):
+            factors = [(count + POSITION_OFFSET) / self.side for count in grid]
+            positions = nn.functional.interpolate(positions, scale_factor=factors, mode="bicubic")
+        summary = (self.model.cls_token + self.model.pos_embed[:, :1]).expand(len(maps), 1, -1)
+        tokens = torch.cat([summary, (maps + positions).flatten(2).transpose(1, 2)], dim=1)
+        return Tokens(self.model.norm(self.model.blocks(tokens)), grid)

@@ -16,7 +16,10 @@ def normalise(
     return ((frames - offset) / spread).movedim(-1, -3)
 
 
-def resize(pixels: Tensor, shape: tuple[int, int]) -> Tensor:
+def resize(pixels: Tensor, shape: tuple[int, int], antialias: bool = True) -> Tensor:
+    """[..., C, H, W]."""
     if pixels.shape[-2:] == shape:
         return pixels
-    return nn.functional.interpolate(pixels, shape, mode="bilinear", antialias=True)
+    images = pixels.flatten(0, -4)
+    resized = nn.functional.interpolate(images, shape, mode="bilinear", antialias=antialias)
+    return resized.unflatten(0, pixels.shape[:-3])

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sta_core.encoders.layers import Positions, attend, halving_convolutions, mlp
-from sta_core.encoders.pixels import normalise, resize
+from sta_core.encoders.patches import PatchEncoder, grid_of
 from sta_core.encoders.protocols import Tokens
 from sta_core.settings.models import TowerSettings
 
@@ -43,29 +43,31 @@ class DividedAttention(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, width: int, heads: int, frames: int) -> None:
+    def __init__(self, width: int, heads: int, *, timed: bool) -> None:
         super().__init__()
-        self.frames = frames
-        if frames > 1:
+        self.timed = timed
+        if timed:
             self.time_norm = nn.LayerNorm(width)
             self.time = DividedAttention(width, heads, through_time=True)
         self.space_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.space = DividedAttention(width, heads, through_time=False)
         self.mlp = mlp(width, 4 * width, width)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        timed = tokens
-        if self.frames > 1:
-            timed = tokens + self.time(self.time_norm(tokens), self.frames)
+    def forward(self, tokens: Tensor, frames: int) -> Tensor:
+        timed = tokens + self.time(self.time_norm(tokens), frames) if self.timed else tokens
         # The residual skips time attention, unlike TimeSformer's.
-        tokens = tokens + self.space(self.space_norm(timed), self.frames)
+        tokens = tokens + self.space(self.space_norm(timed), frames)
         return tokens + self.mlp(self.mlp_norm(tokens))
 
 
-class Tower(nn.Module):
-    def __init__(self, settings: TowerSettings, frames: int, shape: tuple[int, int]) -> None:
-        super().__init__()
-        self.width, self.patch = width, patch = settings.width, settings.patch
+class Tower(PatchEncoder):
+    """Its positions are made for `frames` of `shape`, and are resized to other inputs."""
+
+    def __init__(
+        self, settings: TowerSettings, frames: int, shape: tuple[int, int], raw: bool = False
+    ) -> None:
+        super().__init__(width := settings.width, patch := settings.patch)
+        self.raw_patches = raw
         # A convolutional stem also sees each frame's change since the one before.
         self.sees_change = settings.conv_stem and frames > 1
         self.stem: nn.Module
@@ -75,26 +77,47 @@ class Tower(nn.Module):
         else:
             self.stem = nn.Conv2d(3, width, patch, patch)
         self.class_token = nn.Parameter(torch.zeros(width))
-        self.positions = Positions((shape[0] // patch, shape[1] // patch), width)
+        self.positions = Positions(grid_of(shape, patch), width)
         self.times = nn.Parameter(0.2 * torch.randn(frames, 1, width))
-        blocks = (Block(width, settings.heads, frames) for _ in range(settings.depth))
-        self.blocks, self.norm = nn.Sequential(*blocks), nn.LayerNorm(width)
-
-    def encode_stills(self, stills: Tensor, shape: tuple[int, int]) -> Tokens:
-        return self(resize(normalise(stills), shape)[:, None])
-
-    def encode_clips(self, clips: Tensor) -> Tokens:
-        return self(normalise(clips))
+        blocks = (Block(width, settings.heads, timed=frames > 1) for _ in range(settings.depth))
+        self.blocks, self.norm = nn.ModuleList(blocks), nn.LayerNorm(width)
 
     def forward(self, pixels: Tensor) -> Tokens:
-        """[N, T, 3, H, W]."""
+        if pixels.ndim == 4:
+            pixels = pixels[:, None]
         if self.sees_change:
             last = pixels.movedim(2, -1)
             pixels = torch.cat([last, last.diff(dim=1, prepend=last[:, :1])], -1).movedim(-1, 2)
-        maps = self.stem(pixels.flatten(0, 1))
+        maps, frames = self.stem(pixels.flatten(0, 1)), pixels.shape[1]
         grid = (maps.shape[2], maps.shape[3])
         patches = maps.flatten(2).transpose(1, 2).unflatten(0, pixels.shape[:2])
         positions = self.positions(grid)
-        patches = (patches + positions[1:] + self.times).flatten(1, 2)
+        patches = (patches + positions[1:] + self._times(frames)).flatten(1, 2)
         class_token = (self.class_token + positions[0]).expand(len(patches), 1, -1)
-        return Tokens(self.norm(self.blocks(torch.cat([class_token, patches], dim=1))), grid)
+        tokens = torch.cat([class_token, patches], dim=1)
+        for block in self.blocks:
+            tokens = block(tokens, frames)
+        normed = Tokens(self.norm(tokens), grid)
+        return normed.with_patches(tokens[:, 1:]) if self.raw_patches else normed
+
+    @torch.no_grad()
+    def start_from(self, other: "Tower") -> None:
+        """Take the weights of a tower that was made for other frames."""
+        resized = {
+            "positions.table": other.positions(self.positions.grid),
+            "times": other._times(len(self.times)),
+        }
+        self.load_state_dict(other.state_dict() | resized)
+
+    def train_last(self, blocks: int) -> None:
+        """As in the authors' code, the embeddings train along: they were made for another shape."""
+        self.requires_grad_(blocks > 0)
+        self.blocks[: max(len(self.blocks) - blocks, 0)].requires_grad_(False)
+
+    def _times(self, frames: int) -> Tensor:
+        if frames == len(self.times):
+            return self.times
+        stretched = nn.functional.interpolate(
+            self.times.permute(1, 2, 0), frames, mode="linear", align_corners=True
+        )
+        return stretched.permute(2, 0, 1)

@@ -50,6 +50,12 @@ def check(submission: Url, annotations: Url, version: str = OFFICIAL_VERSION) ->
     ]
 
 
+def not_held_out(trained_on: dict[str, int]) -> str:
+    """`trained_on` counts, for each model, the scored videos that it was trained on."""
+    models = ", ".join(f"{name} on {count}" for name, count in trained_on.items())
+    return f"These scores are not held out. Models were trained on their videos: {models}."
+
+
 def _read_truth(url: Url) -> Annotations:
     truth = read_annotations(os.fspath(url))
     raise_faults(f"Cannot read {url}", truth.faults + repeated_uids(truth.samples))
@@ -69,6 +75,8 @@ def _read_table(url: str, truth: Annotations) -> Submission:
     classes = Classes.from_lists(header["classes"]) if "classes" in header else truth.classes
     if truth.classes and (difference := classes.difference(truth.classes)):
         raise StaError(f"{url} and the annotations have different classes: {difference}")
+    if trained_on := header.get("trained_on"):
+        log.warning("%s", not_held_out(trained_on))
     empty = header.get("empty")
     if empty is None and set(uids) & set(truth.samples["uid"]):
         empty = truth.samples["uid"].to_list()

@@ -1,104 +1,124 @@
 """Fusion: a pure function of stored candidates, priors and hotspots."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 import polars as pl
-import torch
-from torchvision.ops import batched_nms
 
+from sta_core.fusion.boxes import best_of_each, suppress
+from sta_core.fusion.priors import affordance_ratios, hotspot_weights
+from sta_core.fusion.proposals import Proposals, normalised, posterior
+from sta_core.fusion.windows import likeliest_times
 from sta_core.settings.pipeline import FusionSettings
 from sta_core.store.schemas import BOX, PREDICTIONS
-from sta_core.store.tables import matrix
 
 MIN_SIDE = 0.01
-LEAST_EXPONENT = -300.0  # Keeps a prior above zero, whatever the strength.
+Columns = dict[str, np.ndarray]
 
 
-def fuse(
-    candidates: pl.DataFrame,
-    size: tuple[int, int],
-    settings: FusionSettings,
-    priors: pl.DataFrame | None = None,
-    hotspots: pl.DataFrame | None = None,
-) -> pl.DataFrame:
-    """Predictions for samples of one video, whose width and height are `size`."""
+@dataclass(frozen=True)
+class Context:
+    """What is known of one video's samples besides the model's answer. `size` is width, height."""
+
+    size: tuple[int, int]
+    priors: pl.DataFrame | None = None
+    hotspots: pl.DataFrame | None = None
+    verb_lift: np.ndarray | None = None
+
+
+def fuse(candidates: pl.DataFrame, context: Context, settings: FusionSettings) -> pl.DataFrame:
     if candidates.is_empty():
         return PREDICTIONS.frame()
-    nouns, verbs = (
-        matrix(candidates[f"{kind}_probabilities"]).astype(np.float64) for kind in ("noun", "verb")
+    proposals = Proposals.of(candidates)
+    nouns, verbs = posteriors(proposals, context, settings)
+    found = _objects(proposals, nouns[:, 1:], verbs[:, 1:], settings)
+    sample = proposals.sample[found["row"]]
+    if context.hotspots is not None:
+        found["score"] = found["score"] * hotspot_weights(
+            context.hotspots, proposals.uids, sample, found["box"], context.size, settings
+        )
+    if settings.decoding == "joint":
+        found = _hypotheses(found, proposals, verbs[:, 1:], context.verb_lift, settings)
+    columns: dict[str, Any] = {"uid": proposals.uids.gather(proposals.sample[found.pop("row")])}
+    columns |= dict(zip(BOX, found.pop("box").T, strict=True)) | found
+    return pl.DataFrame(columns).select(list(PREDICTIONS.columns)).cast(PREDICTIONS.types)
+
+
+def posteriors(
+    proposals: Proposals, context: Context, settings: FusionSettings
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each proposal's nouns and verbs, background first."""
+    noun_ratios = verb_ratios = None
+    if context.priors is not None:
+        by_sample = affordance_ratios(context.priors, proposals.uids, settings)
+        noun_ratios, verb_ratios = (ratios[proposals.sample] for ratios in by_sample)
+    return (
+        posterior(proposals.nouns, settings.noun_temperature, noun_ratios),
+        posterior(proposals.verbs, settings.verb_temperature, verb_ratios),
     )
-    if priors is not None:
-        evidence = candidates.select("uid").join(
-            priors, on="uid", how="left", maintain_order="left"
-        )
-        nouns = apply_prior(nouns, matrix(evidence["noun_evidence"]), settings.affordance_strength)
-        verbs = apply_prior(verbs, matrix(evidence["verb_evidence"]), settings.affordance_strength)
-    predictions = _decode(candidates, nouns, verbs, settings)
-    if hotspots is not None:
-        predictions = _reweigh(predictions, hotspots, size, settings)
-    return predictions
 
 
-def apply_prior(probabilities: np.ndarray, evidence: np.ndarray, strength: float) -> np.ndarray:
-    """Eq. 4, with a prior in proportion to exp(evidence) (Eq. 3).
+def _objects(
+    proposals: Proposals, nouns: np.ndarray, verbs: np.ndarray, settings: FusionSettings
+) -> Columns:
+    """Each noun of each proposal, through a threshold and NMS, by sample and falling score.
 
-    Background, column 0, takes the classes' mean prior. Were it given the least, strong evidence
-    would lift every afforded object towards 1, and erase which of them the model had picked.
+    The paper scores one with its best verb, and keeps overlapping boxes whose verbs differ.
     """
-    exponent = strength * (evidence - evidence.max(axis=1, keepdims=True)).astype(np.float64)
-    prior = np.exp(np.maximum(exponent, LEAST_EXPONENT))
-    joint = probabilities * np.column_stack([prior.mean(axis=1), prior])
-    return joint / joint.sum(axis=1, keepdims=True)
+    best_verb = verbs.argmax(axis=1)
+    verb_chance = verbs[np.arange(len(verbs)), best_verb]
+    row, noun = np.nonzero(nouns * verb_chance[:, None] > settings.min_score)
+    box = proposals.boxes_of(row, noun)
+    usable = (box[:, 2] - box[:, 0] >= MIN_SIDE) & (box[:, 3] - box[:, 1] >= MIN_SIDE)
+    row, noun, box = row[usable], noun[usable], box[usable]
+    score, group = nouns[row, noun], proposals.sample[row] * nouns.shape[1] + noun
+    if settings.decoding == "paper":
+        score, group = score * verb_chance[row], group * verbs.shape[1] + best_verb[row]
+    kept = suppress(box, score, group, settings.nms_iou)
+    kept = kept[best_of_each(proposals.sample[row[kept]], score[kept], settings.max_predictions)]
+    row = row[kept]
+    found = {"box": box[kept], "noun": noun[kept], "score": score[kept]}
+    return {"row": row, **found, "verb": best_verb[row], "ttc": proposals.ttc[row]}
 
 
-def hotspot_values(points: np.ndarray, places: np.ndarray, width: float) -> np.ndarray:
-    """The blurred contact points at `places`, scaled to 1 at the densest of them.
-
-    A peak of 1 keeps scores comparable between samples, which mAP ranks together.
-    """
-    squared = np.square(np.vstack([points, places])[:, None] - points).sum(axis=2)
-    density = np.exp(-squared / (2 * width**2)).sum(axis=1)
-    return np.minimum(density[len(points) :] / density[: len(points)].max(), 1)
-
-
-def _decode(
-    candidates: pl.DataFrame, nouns: np.ndarray, verbs: np.ndarray, settings: FusionSettings
-) -> pl.DataFrame:
-    """Each noun of each proposal, with that proposal's best verb, through a threshold and NMS."""
-    all_scores = nouns[:, 1:] * verbs[:, 1:].max(axis=1, keepdims=True)
-    proposal, noun = np.nonzero(all_scores > settings.min_score)
-    score, verb = all_scores[proposal, noun], verbs[:, 1:].argmax(axis=1)[proposal]
-    # A noun without a stored box takes the likeliest noun's, which comes first.
-    slot = (matrix(candidates["box_nouns"])[proposal] == noun[:, None]).argmax(axis=1)
-    boxes = matrix(candidates["boxes"]).reshape(len(nouns), -1, 4)[proposal, slot].astype(float)
-    usable = np.flatnonzero((boxes[:, 2:] - boxes[:, :2] >= MIN_SIDE).all(axis=1))
-    sample = candidates["uid"].rle_id().to_numpy()[proposal[usable]]
-    pair = noun * verbs.shape[1] + verb
-    kept = []
-    for rows in np.split(usable, np.flatnonzero(np.diff(sample)) + 1):
-        inputs = (torch.from_numpy(values[rows]) for values in (boxes, score, pair))
-        kept.append(
-            rows[batched_nms(*inputs, settings.nms_iou).numpy()[: settings.max_predictions]]
-        )
-    rows = np.concatenate(kept)
-    chosen = candidates.select("uid", pl.col("ttc").cast(pl.Float64))[proposal[rows]]
-    columns = {**dict(zip(BOX, boxes.T, strict=True)), "noun": noun, "verb": verb, "score": score}
-    chosen = chosen.with_columns(pl.Series(name, values[rows]) for name, values in columns.items())
-    return chosen.select(list(PREDICTIONS.columns))
-
-
-def _reweigh(
-    predictions: pl.DataFrame,
-    hotspots: pl.DataFrame,
-    size: tuple[int, int],
+def _hypotheses(
+    objects: Columns,
+    proposals: Proposals,
+    verbs: np.ndarray,
+    lift: np.ndarray | None,
     settings: FusionSettings,
-) -> pl.DataFrame:
-    """A sample without contact points, where no hand was seen, keeps its scores."""
-    boxes = predictions.select(BOX).to_numpy()
-    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
-    width = settings.hotspot_width * np.sqrt(size[0] * size[1])
-    weights = np.ones(len(predictions))
-    samples = predictions.with_row_index().group_by("uid").agg("index").join(hotspots, on="uid")
-    for rows, x, y in samples.select("index", "x", "y").iter_rows():
-        if x:
-            weights[rows] = hotspot_values(np.column_stack([x, y]), centres[rows], width)
-    return predictions.with_columns(pl.col("score") * weights**settings.hotspot_strength)
+) -> Columns:
+    """Each object's likeliest pairs of a verb and a time, scored by their chance of being right."""
+    rows = objects["row"]
+    given_noun = verbs[rows]
+    if lift is not None:
+        given_noun *= (lift**settings.verb_given_noun)[objects["noun"]]
+    top_verbs, verb_chances = _largest(normalised(given_noun), settings.guesses)
+    used, places = np.unique(rows, return_inverse=True)
+    times, time_chances = (part[places] for part in likeliest_times(proposals, used, settings))
+    pairs = verb_chances[:, :, None] * time_chances[:, None, :]
+    best, chances = _largest(
+        pairs.reshape(len(rows), top_verbs.shape[1] * settings.times), settings.guesses
+    )
+    owner = np.repeat(np.arange(len(rows)), best.shape[1])
+    score = objects["score"][owner] * chances.ravel()
+    kept = best_of_each(proposals.sample[rows[owner]], score, settings.max_predictions)
+    kept = kept[chances.ravel()[kept] > 0]
+    owner, (verb, time) = owner[kept], np.divmod(best.ravel()[kept], settings.times)
+    found = {"verb": top_verbs[owner, verb], "ttc": times[owner, time], "score": score[kept]}
+    return {name: objects[name][owner] for name in ("row", "box", "noun")} | found
+
+
+def _largest(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's `count` largest, as columns and values. It overwrites `values`.
+
+    For so few, repeated argmax is several times as fast as a partition.
+    """
+    rows, shape = np.arange(len(values)), (len(values), min(count, values.shape[1]))
+    columns, largest = np.empty(shape, int), np.empty(shape, values.dtype)
+    for place in range(shape[1]):
+        columns[:, place] = column = values.argmax(axis=1)
+        largest[:, place] = values[rows, column]
+        values[rows, column] = -1
+    return columns, largest

@@ -19,12 +19,12 @@ S = TypeVar("S")
 OVERRIDE = re.compile(r"([\w.]+)=(.*)", re.DOTALL)
 
 
-def load_settings(*layers: str) -> Settings:
+def load_settings(*layers: str, base: Settings | None = None) -> Settings:
     """Each layer is a preset's name, a YAML file's URL or `key=value`. Later ones win.
 
     >>> load_settings("demo", "fusion.hotspots=false")
     """
-    values = asdict(Settings())
+    values = asdict(base or Settings())
     for layer in layers:
         _merge(values, _read_layer(layer), layer)
     return build_section(Settings, values)

@@ -1,10 +1,12 @@
 """Settings that shape a network. Training stores them with the weights."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from sta_core.settings.fields import Section, setting
 
-SMALL = "small"
+SMALL, EGOVLP, PER_FRAME, NO_VIDEO = "small", "egovlp", "per_frame", "none"
+TTC_STEP = 0.1  # Seconds that one bin of a time-to-contact distribution covers.
 
 
 @dataclass(frozen=True)
@@ -25,20 +27,55 @@ class TowerSettings(Section):
 
 
 @dataclass(frozen=True)
+class EgoVlpSettings(Section):
+    """What `sta import egovlp` found in the file."""
+
+    tower: TowerSettings = TowerSettings()
+    frames: int = setting(4, "Frames that it was trained on")
+    side: int = setting(224, "Side of those frames")
+    joint_width: int = setting(4096, "Width of the space that clips and texts share")
+
+
+@dataclass(frozen=True)
+class Quirks(Section):
+    """Where the authors' code departs from their paper. Their weights depend on it."""
+
+    raw_stills: bool = setting(False, "Stills stay in [0, 1], without normalisation")
+    padding: bool = setting(False, "Pad stills and clips, and resize them without antialiasing")
+    scrambled_pooling: bool = setting(False, "Pooling's heads mix channels with positions")
+    sequential_attention: bool = setting(False, "The video attends to the already refined image")
+    class_mlp: bool = setting(False, "An MLP joins the two class tokens, in place of their sum")
+    raw_video_tokens: bool = setting(False, "The video tower's patches skip its last norm")
+
+
+@dataclass(frozen=True)
 class StaformerSettings(Section):
     still_size: int = setting(800, "Short side of the still", ge=32, le=2160)
     image_encoder: str = setting(
-        "facebook/dinov2-base", "A DINOv2 by hub name or folder, or `small` to train `image_tower`"
+        "facebook/dinov2-base",
+        "A transformers or timm ViT by hub name or folder, or `small` to train `image_tower`",
     )
     image_downscale: float = setting(
         1.5, "The image encoder sees the still this much smaller", ge=1
     )
-    image_trained_blocks: int = setting(1, "Last DINOv2 blocks that train", ge=0)
+    image_trained_blocks: int = setting(1, "Last blocks of a pretrained ViT that train", ge=0)
     image_tower: TowerSettings = TowerSettings()
+    video_encoder: str = setting(
+        EGOVLP,
+        "`egovlp` (imported), a V-JEPA 2 or VideoMAE by hub name or folder, `small` to train "
+        "`video_tower`, `per_frame` for the image encoder on each frame, or `none`",
+    )
+    video_trained_blocks: int = setting(4, "Last blocks of a pretrained one that train", ge=0)
     clip_frames: int = setting(16, "Frames in the clip, which ends at the still", ge=2, le=256)
     clip_seconds: float = setting(0.5, "Time from the clip's first frame to its last", gt=0)
     clip_shape: tuple[int, int] = setting((224, 336), "Height and width of the clip")
     video_tower: TowerSettings = TowerSettings()
+    pooling: Literal["frame_guided", "mean", "conv"] = setting(
+        "frame_guided", "How the clip's frames become one: frame_guided, mean or conv"
+    )
+    fusion: Literal["dual", "image_queries", "video_queries", "sum"] = setting(
+        "dual", "Attention before the two are summed: dual, image_queries, video_queries or sum"
+    )
     heads: int = setting(12, "Heads of temporal pooling and dual attention", gt=0)
     pyramid_width: int = setting(768, "Channels of the feature pyramid", gt=0)
     strides: tuple[int, ...] = setting((4, 8, 16, 32, 64), "Pyramid levels", min_length=1)
@@ -51,15 +88,27 @@ class StaformerSettings(Section):
     head_width: int = setting(1024, "Width of the prediction head", gt=0)
     verb_loss: float = setting(0.1, "Weight of the verb loss", ge=0)
     ttc_loss: float = setting(0.5, "Weight of the time-to-contact loss", ge=0)
+    ttc_bins: int = setting(
+        40, "Tenths of a second in the time-to-contact distribution; 0 for none", ge=0, le=1000
+    )
     flip: bool = setting(True, "Mirror half of the training samples")
+    scales: tuple[float, ...] = setting(
+        (0.8, 0.84, 0.88, 0.92, 0.96, 1.0), "Training shrinks stills by one of these", min_length=1
+    )
+    quirks: Quirks = Quirks()
 
     def __post_init__(self) -> None:
         if len(self.anchor_sizes) != len(self.strides):
             raise ValueError("anchor_sizes needs one size for each of strides")
         if any(side <= 0 or side % self.video_tower.patch for side in self.clip_shape):
             raise ValueError("clip_shape must be positive multiples of video_tower.patch")
-        if self.video_tower.width % (2 * self.heads):
-            raise ValueError("heads must divide half of video_tower.width")
+        if not all(0 < scale <= 1 for scale in self.scales):
+            raise ValueError("scales must be above 0 and at most 1")
+
+    @property
+    def hub_models(self) -> list[str]:
+        names = (self.image_encoder, self.video_encoder)
+        return [name for name in names if name not in (SMALL, EGOVLP, PER_FRAME, NO_VIDEO)]
 
 
 @dataclass(frozen=True)
@@ -77,9 +126,10 @@ class SiameseSettings(Section):
 @dataclass(frozen=True)
 class EncoderSettings(Section):
     model: str = setting(
-        "google/siglip-base-patch16-224", "A SigLIP by hub name or folder, or `small` to train one"
+        "google/siglip-base-patch16-224",
+        "A SigLIP by hub name or folder, `egovlp` (imported), or `small` to train one",
     )
-    size: int = setting(224, "Side of the square frames that are stored for it", ge=16)
+    size: int = setting(224, "Side of the square frames that it sees", ge=16)
     frames: int = setting(4, "Frames averaged into a sample's video embedding", gt=0, le=256)
     seconds: float = setting(0.5, "Time from the first of those frames to the sample", ge=0)
 
@@ -106,12 +156,3 @@ class ForecasterSettings(Section):
     def __post_init__(self) -> None:
         if self.width % self.heads:
             raise ValueError(f"heads ({self.heads}) must divide width ({self.width})")
-
-
-@dataclass(frozen=True)
-class TrainingSettings(Section):
-    epochs: int = setting(20, "Passes over the training data", gt=0)
-    batch_size: int = setting(128, "Examples a step", gt=0)
-    learning_rate: float = setting(2e-4, "Peak rate of AdamW, which then decays as a cosine", gt=0)
-    weight_decay: float = setting(1e-4, "AdamW's decay", ge=0)
-    warmup: float = setting(0.05, "Share of the steps over which the rate rises", ge=0, lt=1)

@@ -10,8 +10,8 @@ from sta_core.settings.models import (
     ForecasterSettings,
     SiameseSettings,
     StaformerSettings,
-    TrainingSettings,
 )
+from sta_core.settings.training import TrainSettings
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,10 @@ class AffordanceSettings(Section):
 
 @dataclass(frozen=True)
 class CandidateSettings(Section):
+    submission: str = setting("", "Another method's submission, to use in STAformer's place")
     proposals: int = setting(100, "Best proposals stored for each sample", gt=0)
     nouns: int = setting(5, "Likeliest nouns of a proposal whose own boxes are stored", gt=0)
+    flip: bool = setting(False, "Also predict on mirrored frames, and merge the two")
     batch_size: int = setting(8, "Samples that STAformer takes at once", gt=0)
 
 
@@ -56,15 +58,44 @@ class HotspotSettings(Section):
 
 
 @dataclass(frozen=True)
+class RegressorError(Section):
+    """The true time is Laplace around gain x ttc + bias. `sta tune` fits it."""
+
+    gain: float = setting(1.0, "Slope of the true time over the regressed one")
+    bias: float = setting(0.0, "Its offset, in seconds")
+    spread: float = setting(0.15, "Mean absolute error at a regressed time of 0", gt=0)
+    growth: float = setting(0.2, "What each regressed second adds to that", ge=0)
+
+
+@dataclass(frozen=True)
 class FusionSettings(Section):
     affordances: bool = setting(True, "Multiply noun and verb probabilities by the priors")
     hotspots: bool = setting(True, "Multiply scores by the hotspot at each box's centre")
-    affordance_strength: float = setting(1.0, "Exponent of the priors; 1 is the paper's", ge=0)
+    affordance_nouns: float = setting(1.0, "Exponent of the noun prior; 1 is the paper's", ge=0)
+    affordance_verbs: float = setting(1.0, "Likewise, of the verb prior", ge=0)
+    affordance_background: Literal["mean", "absent"] = setting(
+        "mean", "Background's prior: the classes' `mean`, or that of an `absent` class"
+    )
     hotspot_strength: float = setting(1.0, "Exponent of the hotspot; 1 is the paper's", ge=0)
     hotspot_width: float = setting(
         0.15, "Deviation of the blur around each contact point, over sqrt(width x height)", gt=0
     )
-    min_score: float = setting(0.002, "Predictions must score above this, before hotspots", ge=0)
+    noun_temperature: float = setting(1.0, "Above 1 flattens the noun distribution", ge=0.1)
+    verb_temperature: float = setting(1.0, "Likewise, the verb distribution", ge=0.1)
+    decoding: Literal["joint", "paper"] = setting(
+        "joint", "`joint` ranks several verbs and times for an object; `paper` gives it one of each"
+    )
+    guesses: int = setting(5, "Joint: most predictions for one box and noun", gt=0, le=100)
+    times: int = setting(3, "Joint: most times among those", gt=0, le=10)
+    verb_given_noun: float = setting(
+        0.5, "Joint: exponent of how well a verb suits the noun in the training labels", ge=0, le=10
+    )
+    ttc_source: Literal["distribution", "regressor"] = setting(
+        "distribution", "Joint: the head to use, where the model has both"
+    )
+    ttc_temperature: float = setting(1.0, "Joint: above 1 flattens the time distribution", ge=0.1)
+    regressor: RegressorError = RegressorError()
+    min_score: float = setting(0.002, "p(noun) x p(best verb) must be above this", ge=0)
     nms_iou: float = setting(0.5, "Overlap above which a same-class box is dropped", ge=0, le=1)
     max_predictions: int = setting(100, "Predictions kept for each sample", gt=0)
 
@@ -79,19 +110,13 @@ class SubmissionSettings(Section):
 @dataclass(frozen=True)
 class WeightSettings(Section):
     staformer: str = setting("", "URL of a weights file; empty means the store's latest")
+    ensemble: tuple[str, ...] = setting((), "URLs of more STAformers, whose candidates are merged")
+    verify_samples: int = setting(1000, "Samples that `sta import --verify` scores", gt=0)
+    egovlp: str = setting("", "Like `staformer`, for what `sta import egovlp` wrote")
     zones: str = setting("", "Likewise, for the Siamese network")
     encoder: str = setting("", "Likewise, when `encoder.model` is `small`")
     hands: str = setting("", "Likewise, when `detector.model` is `small`")
     hotspots: str = setting("", "Likewise, for the forecaster")
-
-
-@dataclass(frozen=True)
-class TrainSettings(Section):
-    staformer: TrainingSettings = TrainingSettings(batch_size=8, learning_rate=5e-5)
-    zones: TrainingSettings = TrainingSettings()
-    encoder: TrainingSettings = TrainingSettings(learning_rate=2e-3)
-    hands: TrainingSettings = TrainingSettings(batch_size=16, learning_rate=2e-3)
-    hotspots: TrainingSettings = TrainingSettings(epochs=35, learning_rate=1e-4)
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,9 @@
-"""Frame-guided temporal pooling (the paper's Eq. 1) and dual image-video attention (Eq. 2)."""
+"""Dual image-video attention (the paper's Eq. 2)."""
 
-import torch
 from torch import Tensor, nn
 
 from sta_core.encoders.layers import Positions, attend, mlp
 from sta_core.encoders.protocols import Tokens
-
-
-class FrameGuidedPooling(nn.Module):
-    """The last frame's tokens query all frames, which puts the clip in the still's geometry."""
-
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__()
-        self.heads = heads
-        self.query, self.key, self.value = (nn.Linear(width, width // 2) for _ in range(3))
-        self.out = nn.Linear(width // 2, width)
-        # It starts as the last frame alone.
-        nn.init.zeros_(self.out.weight)
-        nn.init.zeros_(self.out.bias)
-
-    def forward(self, video: Tokens) -> Tokens:
-        class_token, patches = video.sequence[:, :1], video.sequence[:, 1:]
-        last = patches[:, -video.grid[0] * video.grid[1] :]
-        gathered = attend(self.query(last), self.key(patches), self.value(patches), self.heads)
-        return Tokens(torch.cat([class_token, last + self.out(gathered)], dim=1), video.grid)
 
 
 class CrossAttention(nn.Module):
@@ -49,12 +29,27 @@ class CrossAttention(nn.Module):
 
 
 class DualAttention(nn.Module):
+    """`fusion` says which of the two modalities query the other: both, one or, for sum, neither."""
+
     def __init__(
-        self, width: int, heads: int, image_grid: tuple[int, int], video_grid: tuple[int, int]
+        self,
+        width: int,
+        heads: int,
+        image_grid: tuple[int, int],
+        video_grid: tuple[int, int],
+        fusion: str = "dual",
+        sequential: bool = False,
     ) -> None:
         super().__init__()
-        self.image_guided = CrossAttention(width, heads, image_grid, video_grid)
-        self.video_guided = CrossAttention(width, heads, video_grid, image_grid)
+        self.sequential = sequential
+        self.image_guided = self.video_guided = None
+        if fusion in ("dual", "image_queries"):
+            self.image_guided = CrossAttention(width, heads, image_grid, video_grid)
+        if fusion in ("dual", "video_queries"):
+            self.video_guided = CrossAttention(width, heads, video_grid, image_grid)
 
     def forward(self, image: Tokens, video: Tokens) -> tuple[Tokens, Tokens]:
-        return self.image_guided(image, video), self.video_guided(video, image)
+        refined = self.image_guided(image, video) if self.image_guided else image
+        if self.video_guided:
+            video = self.video_guided(video, refined if self.sequential else image)
+        return refined, video

@@ -37,6 +37,10 @@ class StaExamples(Examples):
     def shape(self, index: int) -> tuple[int, ...]:
         return self.samples[index][0].archive.shape
 
+    def name(self, index: int) -> str:
+        stills, _, row, _ = self.samples[index]
+        return stills.shard.uids[row]
+
     def __getitem__(self, index: int) -> dict[str, np.ndarray]:
         stills, clips, row, objects = self.samples[index]
         still, clip = stills.read(row)[0], clips.read(row)

@@ -12,28 +12,45 @@ from torchvision.models.detection.roi_heads import RoIHeads, fastrcnn_loss
 from torchvision.models.detection.rpn import RegionProposalNetwork, RPNHead
 from torchvision.ops import MultiScaleRoIAlign, clip_boxes_to_image
 
-from sta_core.settings.models import StaformerSettings
+from sta_core.encoders.layers import mlp
+from sta_core.settings.models import TTC_STEP, StaformerSettings
 
 POOLED_LEVELS = 4
 
 
 class Features(NamedTuple):
-    """The pyramid, a vector for the whole scene, and the still's height and width."""
+    """The pyramid and a vector for the whole scene.
+
+    The pyramid covers `canvas`: the still's height and width, `shape`, and any padding.
+    """
 
     levels: dict[str, Tensor]
     scene: Tensor
     shape: tuple[int, int]
+    canvas: tuple[int, int]
+
+
+class Outputs(NamedTuple):
+    """A row for each proposal."""
+
+    noun_logits: Tensor
+    deltas: Tensor
+    verb_logits: Tensor
+    ttc: Tensor
+    ttc_logits: Tensor
 
 
 class Candidates(NamedTuple):
     """One sample's P best proposals. Column 0 of both distributions is background.
 
     `boxes`, [P, M, 4] in the still's pixels, belong to the M likeliest nouns, `box_nouns`.
+    `ttc_probabilities` are over steps of TTC_STEP seconds; a model without that head has none.
     """
 
     noun_probabilities: Tensor
     verb_probabilities: Tensor
     ttc: Tensor
+    ttc_probabilities: Tensor
     box_nouns: Tensor
     boxes: Tensor
 
@@ -95,28 +112,36 @@ class Head(nn.Module):
         )
         self.noun, self.box = nn.Linear(width, nouns + 1), nn.Linear(width, 4 * (nouns + 1))
         self.verb, self.ttc = nn.Linear(width, verbs + 1), nn.Linear(width, 1)
+        self.ttc_bins = mlp(width, width, settings.ttc_bins) if settings.ttc_bins else None
 
     def losses(self, features: Features, targets: list[dict[str, Tensor]]) -> dict[str, Tensor]:
         """Each target has `boxes`, `ttcs`, and `labels` and `verbs` that count from 1."""
         proposals, losses = self._propose(features, targets)
         proposals, matches, nouns, deltas = self.rois.select_training_samples(proposals, targets)
-        noun_logits, box_deltas, verb_logits, ttc = self._predict(features, proposals)
-        losses["noun"], losses["box"] = fastrcnn_loss(noun_logits, box_deltas, nouns, deltas)
+        found = self.predict(features, proposals)
+        losses["noun"], losses["box"] = fastrcnn_loss(
+            found.noun_logits, found.deltas, nouns, deltas
+        )
         positive = torch.cat(nouns) > 0
         verbs, true_ttc = (
             torch.cat([target[name][match] for target, match in zip(targets, matches, strict=True)])
             for name in ("verbs", "ttcs")
         )
-        losses["verb"] = self.verb_loss * functional.cross_entropy(verb_logits, verbs * positive)
-        losses["ttc"] = self.ttc_loss * functional.smooth_l1_loss(ttc[positive], true_ttc[positive])
+        true_ttc, verbs = true_ttc[positive], verbs * positive
+        losses["verb"] = self.verb_loss * functional.cross_entropy(found.verb_logits, verbs)
+        losses["ttc"] = self.ttc_loss * functional.smooth_l1_loss(found.ttc[positive], true_ttc)
+        if self.ttc_bins:
+            wanted = _spread_over_bins(true_ttc, found.ttc_logits.shape[1])
+            losses["ttc_bins"] = functional.cross_entropy(found.ttc_logits[positive], wanted)
         return losses
 
     def candidates(self, features: Features, count: int, boxed_nouns: int) -> list[Candidates]:
         proposals, _ = self._propose(features, None)
         sizes = [len(boxes) for boxes in proposals]
-        outputs = (output.split(sizes) for output in self._predict(features, proposals))
+        outputs = (output.split(sizes) for output in self.predict(features, proposals))
         results = []
-        for boxes, noun_logits, deltas, verb_logits, ttc in zip(proposals, *outputs, strict=True):
+        for boxes, *found in zip(proposals, *outputs, strict=True):
+            noun_logits, deltas, verb_logits, ttc, ttc_logits = found
             nouns, verbs = noun_logits.softmax(1), verb_logits.softmax(1)
             scores = nouns[:, 1:].amax(1) * verbs[:, 1:].amax(1)
             best = scores.argsort(descending=True, stable=True)[:count]
@@ -124,7 +149,8 @@ class Head(nn.Module):
             chosen = deltas.unflatten(1, (-1, 4))[best[:, None], box_nouns + 1]
             refined = self.rois.box_coder.decode_single(chosen.flatten(1), boxes[best])
             refined = clip_boxes_to_image(refined.view_as(chosen), features.shape)
-            results.append(Candidates(nouns[best], verbs[best], ttc[best], box_nouns, refined))
+            times = ttc[best], ttc_logits[best].softmax(1)
+            results.append(Candidates(nouns[best], verbs[best], *times, box_nouns, refined))
         return results
 
     def _propose(
@@ -132,10 +158,10 @@ class Head(nn.Module):
     ) -> tuple[list[Tensor], dict[str, Tensor]]:
         count = len(features.scene)
         # The network reads only the images' size.
-        images = ImageList(torch.empty(count, 0, *features.shape), [features.shape] * count)
+        images = ImageList(torch.empty(count, 0, *features.canvas), [features.shape] * count)
         return self.rpn(images, features.levels, targets)
 
-    def _predict(self, features: Features, proposals: list[Tensor]) -> tuple[Tensor, ...]:
+    def predict(self, features: Features, proposals: list[Tensor]) -> Outputs:
         pooled = self.pool(features.levels, proposals, [features.shape] * len(proposals))
         boxes = self.box_features(pooled)
         counts = torch.tensor([len(boxes) for boxes in proposals], device=boxes.device)
@@ -144,4 +170,12 @@ class Head(nn.Module):
         noun, box, verb, ttc = (
             layer(boxes).float() for layer in (self.noun, self.box, self.verb, self.ttc)
         )
-        return noun, box, verb, functional.softplus(ttc[:, 0])
+        # Detached, so that the paper's network trains as it would without this head.
+        bins = self.ttc_bins(boxes.detach()).float() if self.ttc_bins else ttc[:, :0]
+        return Outputs(noun, box, verb, functional.softplus(ttc[:, 0]), bins)
+
+
+def _spread_over_bins(ttc: Tensor, bins: int) -> Tensor:
+    """A narrow bell around each time, which teaches that neighbouring bins are alike."""
+    places = (ttc / TTC_STEP - 0.5).clamp(0, bins - 1)
+    return (-(torch.arange(bins, device=ttc.device) - places[:, None]).square() * 2).softmax(1)

@@ -13,19 +13,23 @@ from sta_core.video.shards import Clips, batches
 
 
 def find_candidates(
-    model: Staformer, stills: Clips, clips: Clips, settings: CandidateSettings
+    model: Staformer, stills: Clips, clips: Clips, settings: CandidateSettings, mirror: bool = False
 ) -> dict[str, Any]:
     """Columns of the candidates table, with boxes at full resolution."""
     found: list[Candidates] = []
     with inference(model) as to_device:
         for batch in batches(len(stills), settings.batch_size):
             inputs = to_device(stills.read(batch)[:, 0]), to_device(clips.read(batch))
+            if mirror:
+                inputs = inputs[0].flip(-2), inputs[1].flip(-2)
             found += model.candidates(*inputs, settings.proposals, settings.nouns)
     columns = {
         name: torch.cat(parts).cpu().numpy()
         for name, parts in zip(Candidates._fields, zip(*found, strict=True), strict=True)
     }
     boxes = columns["boxes"] / stills.scale
+    if mirror:
+        boxes[..., [0, 2]] = stills.shard.video.width - boxes[..., [2, 0]]
     columns["boxes"] = boxes.reshape(len(boxes), boxes.shape[1] * 4)
     columns["uid"] = np.repeat(stills.shard.uids, [len(sample.ttc) for sample in found])
     return columns

@@ -2,86 +2,124 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from sta_core.classes import Classes
-from sta_core.encoders.dinov2 import Dinov2
-from sta_core.encoders.protocols import ImageEncoder, Tokens, VideoEncoder
-from sta_core.encoders.tower import Tower
-from sta_core.settings.models import SMALL, StaformerSettings
-from sta_core.staformer.attention import DualAttention, FrameGuidedPooling
+from sta_core.encoders.patches import frame_by_frame, grid_of
+from sta_core.encoders.protocols import Tokens
+from sta_core.errors import StaError
+from sta_core.settings.models import NO_VIDEO, StaformerSettings
+from sta_core.staformer import encoders, inputs
+from sta_core.staformer.attention import DualAttention
 from sta_core.staformer.head import Candidates, Features, Head
+from sta_core.staformer.pooling import ConvPooling, FrameGuidedPooling, MeanPooling
 from sta_core.staformer.pyramid import Pyramid
 
 
 class Staformer(nn.Module):
     """Stills are uint8 [N, H, W, 3] and clips [N, T, h, w, 3]; both cover the whole picture.
 
-    `backbone` is a checkpoint's description of DINOv2. Without it, that is loaded pretrained.
+    `backbone` is a checkpoint's description of its encoders. Without it, they come from the hub.
     """
 
     def __init__(
         self, settings: StaformerSettings, classes: Classes, backbone: dict[str, Any] | None = None
     ) -> None:
         super().__init__()
-        self.settings = settings
-        usual_still = (settings.still_size, settings.still_size * 4 // 3)
-        self.image_encoder: ImageEncoder
-        self.backbone: dict[str, Any] = {}
-        if settings.image_encoder == SMALL:
-            shape = self._encoder_shape(usual_still, settings.image_tower.patch)
-            self.image_encoder = Tower(settings.image_tower, 1, shape)
-        else:
-            blocks = settings.image_trained_blocks
-            self.image_encoder = dinov2 = (
-                Dinov2.blank(backbone, blocks)
-                if backbone
-                else Dinov2.pretrained(settings.image_encoder, blocks)
-            )
-            self.backbone = dinov2.model.config.to_diff_dict()
-        self.video_encoder: VideoEncoder = Tower(
-            settings.video_tower, settings.clip_frames, settings.clip_shape
-        )
-        width, image_width = self.video_encoder.width, self.image_encoder.width
-        self.match_width = nn.Identity() if image_width == width else nn.Linear(image_width, width)
-        self.pooling = FrameGuidedPooling(width, settings.heads)
-        patch = self.image_encoder.patch
-        image_grid = _grid(self._encoder_shape(usual_still, patch), patch)
-        video_grid = _grid(settings.clip_shape, settings.video_tower.patch)
-        self.dual_attention = DualAttention(width, settings.heads, image_grid, video_grid)
+        self.settings, self.backbone = settings, dict(backbone or {})
+        self.image_encoder = encoders.image_encoder(settings, self.backbone)
+        self.video_encoder = encoders.video_encoder(settings, self.backbone)
+        # The wider encoder is narrowed to the other.
+        width = scene_width = min(self.image_encoder.width, self._clip_encoder.width)
+        self.narrow_image = _narrowing(self.image_encoder.width, width)
+        if settings.video_encoder != NO_VIDEO:
+            self._add_video_layers(width)
+            if settings.quirks.class_mlp:
+                scene_width = width // 2
+                self.join_classes = nn.Sequential(
+                    nn.Linear(2 * width, width), nn.ReLU(), nn.Linear(width, scene_width)
+                )
         self.pyramid = Pyramid(width, settings.pyramid_width, settings.strides)
-        self.head = Head(settings, width, len(classes.nouns), len(classes.verbs))
+        self.head = Head(settings, scene_width, len(classes.nouns), len(classes.verbs))
 
     def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         """`boxes`, `nouns`, `verbs` and `ttcs` are padded to one length; padding has noun -1."""
-        rows = zip(batch["boxes"], batch["nouns"], batch["verbs"], batch["ttcs"], strict=True)
+        stored, scales = (batch["still"].shape[1], batch["still"].shape[2]), self.settings.scales
+        shape = inputs.scaled(stored, scales[int(torch.randint(len(scales), ()))], self.settings)
+        factors = batch["boxes"].new_tensor([shape[1] / stored[1], shape[0] / stored[0]] * 2)
+        columns = (batch["boxes"] * factors, batch["nouns"], batch["verbs"], batch["ttcs"])
         targets = []
-        for boxes, nouns, verbs, ttcs in rows:
+        for boxes, nouns, verbs, ttcs in zip(*columns, strict=True):
             target = {"boxes": boxes, "labels": nouns + 1, "verbs": verbs + 1, "ttcs": ttcs}
             targets.append({name: values[nouns >= 0] for name, values in target.items()})
-        return self.head.losses(self.features(batch["still"], batch["clip"]), targets)
+        return self.head.losses(self.features(batch["still"], batch["clip"], shape), targets)
 
     def candidates(
         self, stills: Tensor, clips: Tensor, count: int, boxed_nouns: int
     ) -> list[Candidates]:
-        return self.head.candidates(self.features(stills, clips), count, boxed_nouns)
+        features = self.features(stills, clips, (stills.shape[1], stills.shape[2]))
+        return self.head.candidates(features, count, boxed_nouns)
 
-    def features(self, stills: Tensor, clips: Tensor) -> Features:
-        shape = (stills.shape[1], stills.shape[2])
-        seen_shape = self._encoder_shape(shape, self.image_encoder.patch)
-        image = self.image_encoder.encode_stills(stills, seen_shape)
-        image = Tokens(self.match_width(image.sequence), image.grid)
-        video = self.pooling(self.video_encoder.encode_clips(clips))
-        image, video = self.dual_attention(image, video)
-        levels = self.pyramid(image.feature_map(), video.feature_map(), shape)
-        return Features(levels, image.sequence[:, 0] + video.sequence[:, 0], shape)
+    def features(self, stills: Tensor, clips: Tensor, shape: tuple[int, int]) -> Features:
+        """Of the stills as if they had that height and width."""
+        settings = self.settings
+        image = self.image_encoder(inputs.still_pixels(stills, shape, self.image_encoder, settings))
+        image = Tokens(self.narrow_image(image.sequence), image.grid)
+        if settings.video_encoder == NO_VIDEO:
+            maps, scene = [image.feature_map()], image.sequence[:, 0]
+        else:
+            video = self._encode_clips(
+                inputs.clip_pixels(clips, shape, self._clip_encoder, settings)
+            )
+            image, video = self.dual_attention(image, self.pooling(video))
+            maps = [image.feature_map(), self.video_smoothing(video.feature_map())]
+            scene = self._scene(image.sequence[:, 0], video.sequence[:, 0])
+        canvas = inputs.canvas_of(shape)
+        return Features(self.pyramid(maps, canvas), scene, shape, canvas)
 
-    def _encoder_shape(self, still: tuple[int, int], patch: int) -> tuple[int, int]:
-        rows, columns = (
-            max(int(side / self.settings.image_downscale) // patch, 1) for side in still
+    @property
+    def _clip_encoder(self) -> Any:
+        return self.video_encoder or self.image_encoder
+
+    def _encode_clips(self, pixels: Tensor) -> Tokens:
+        if self.video_encoder:
+            video = self.video_encoder(pixels)
+        else:
+            video = frame_by_frame(self.image_encoder, pixels)
+        return Tokens(self.narrow_video(video.sequence), video.grid)
+
+    def _scene(self, image: Tensor, video: Tensor) -> Tensor:
+        if self.settings.quirks.class_mlp:
+            return self.join_classes(torch.cat([image, video], dim=1))
+        return image + video
+
+    def _add_video_layers(self, width: int) -> None:
+        settings, encoder = self.settings, self._clip_encoder
+        if width % (2 * settings.heads):
+            raise StaError(
+                f"staformer.heads ({settings.heads}) must divide half the token width ({width})"
+            )
+        self.narrow_video = _narrowing(encoder.width, width)
+        self.pooling: nn.Module = MeanPooling()
+        if settings.pooling == "frame_guided":
+            self.pooling = FrameGuidedPooling(
+                width, settings.heads, settings.quirks.scrambled_pooling
+            )
+        elif settings.pooling == "conv":
+            self.pooling = ConvPooling(width, settings.clip_frames // encoder.tubelet)
+        seen = inputs.seen_shape(self.image_encoder, encoders.usual_still(settings), settings)
+        image_grid = self.backbone.get("image_grid", grid_of(seen, self.image_encoder.patch))
+        self.dual_attention = DualAttention(
+            width,
+            settings.heads,
+            (image_grid[0], image_grid[1]),
+            grid_of(encoder.input_shape(settings.clip_shape), encoder.patch),
+            settings.fusion,
+            settings.quirks.sequential_attention,
         )
-        return rows * patch, columns * patch
+        self.video_smoothing = nn.Conv2d(width, width, 3, padding=1)
 
 
-def _grid(shape: tuple[int, int], patch: int) -> tuple[int, int]:
-    return shape[0] // patch, shape[1] // patch
+def _narrowing(own: int, width: int) -> nn.Module:
+    return nn.Identity() if own == width else nn.Linear(own, width)

@@ -3,6 +3,7 @@
 import codecs
 import glob
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -121,6 +122,16 @@ def writing(url: str) -> Iterator[Path]:
 def write_bytes(url: str, data: bytes) -> None:
     with writing(url) as partial:
         partial.write_bytes(data)
+
+
+def copy(source: str, target: str) -> None:
+    with reading(source) as file, writing(target) as partial, partial.open("wb") as copied:
+        shutil.copyfileobj(file, copied)
+
+
+def remove(url: str) -> None:
+    filesystem, path = locate(url)
+    filesystem.rm_file(path)
 
 
 def read_json(url: str) -> Any:

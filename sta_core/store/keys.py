@@ -7,7 +7,7 @@ import orjson
 import polars as pl
 
 from sta_core.errors import StaError
-from sta_core.store.files import locate
+from sta_core.store.files import locate, reading
 
 SAMPLED_BLOCKS = 16
 BLOCK_BYTES = 64 * 1024
@@ -37,6 +37,12 @@ def content_identity(url: str) -> str:
         ends = [start + BLOCK_BYTES for start in starts]
         blocks = filesystem.cat_ranges([path] * len(starts), starts, ends, on_error="raise")
     return key_of(size, hashlib.sha256(b"".join(blocks)).hexdigest())
+
+
+def whole_digest(url: str, limit: int) -> str:
+    """For a file that people edit, where sampled blocks could miss the change."""
+    with reading(url, limit) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def keyed_url(folder: str, *parts: Any, suffix: str = ".parquet") -> str:

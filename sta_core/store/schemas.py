@@ -68,6 +68,7 @@ CANDIDATES = Table(
         "noun_probabilities": PROBABILITIES,
         "verb_probabilities": PROBABILITIES,
         "ttc": pa.float32(),
+        "ttc_probabilities": PROBABILITIES,
         "box_nouns": pa.list_(pa.int16()),
         "boxes": VECTOR,
     },

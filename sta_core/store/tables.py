@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,10 @@ class Table:
     @property
     def schema(self) -> pa.Schema:
         return pa.schema(self.columns.items())
+
+    @cached_property
+    def types(self) -> pl.Schema:
+        return self.frame().schema
 
     def frame(self, columns: Rows | None = None) -> pl.DataFrame:
         """These columns with the declared types; by default, no rows."""
@@ -107,7 +112,7 @@ def matrix(column: pl.Series) -> np.ndarray:
     """A list column whose rows are equally long, as [rows, length]."""
     if column.is_empty():
         return np.empty((0, 0), np.float32)
-    return column.to_arrow().flatten().to_numpy().reshape(len(column), -1)
+    return column.to_arrow().flatten().to_numpy().reshape(len(column), len(column[0]))
 
 
 def _header(file: pq.ParquetFile) -> dict[str, Any]:

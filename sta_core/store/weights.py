@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import orjson
 
 from sta_core.classes import Classes
+from sta_core.encoders.hub import model_folder
 from sta_core.errors import StaError
 from sta_core.settings.loading import build_section
 from sta_core.store import files
@@ -17,15 +18,14 @@ S = TypeVar("S")
 FORMAT_VERSION = 1
 HEADER_KEY = "sta"
 MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
-HUB_FILES = ["*.json", "*.model", "*.txt", "model*.safetensors"]
 
 
 @dataclass(frozen=True)
 class Weights(Generic[S]):
-    """A file trained here, or the hub name or folder of a pretrained model.
+    """A file trained or imported here, or the hub name or folder of a pretrained model.
 
     `backbone` describes a pretrained part's shape. `fed_by` identifies the model, if any, whose
-    outputs it was trained on.
+    outputs it was trained on. `recordings` are the videos that it was trained on here.
     """
 
     location: str
@@ -34,6 +34,7 @@ class Weights(Generic[S]):
     classes: Classes = field(default_factory=Classes)
     backbone: dict[str, Any] = field(default_factory=dict)
     fed_by: str = ""
+    recordings: tuple[str, ...] = ()
 
     @property
     def identity(self) -> str:
@@ -60,11 +61,15 @@ def read_weights(url: str, model: str, kind: type[S]) -> Weights[S]:
         length = int.from_bytes(filesystem.cat_file(path, 0, 8), "little")
         text = filesystem.cat_file(path, 8, 8 + min(length, MAX_HEADER_BYTES))
         header = orjson.loads(orjson.loads(text)["__metadata__"][HEADER_KEY])
+    except FileNotFoundError as error:
+        raise StaError(f"{url} does not exist") from error
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise StaError(f"{url} is not a weights file that `sta train {model}` wrote") from error
+        raise StaError(
+            f"{url} is not a weights file of this pipeline. `sta import` converts the authors'."
+        ) from error
     check_version(url, header["version"], FORMAT_VERSION)
     if header["model"] != model:
-        raise StaError(f"{url} is from `sta train {header['model']}`, not `sta train {model}`")
+        raise StaError(f"{url} holds {header['model']} weights, not {model} weights")
     return Weights(
         url,
         header["digest"],
@@ -72,33 +77,17 @@ def read_weights(url: str, model: str, kind: type[S]) -> Weights[S]:
         Classes.from_lists(header["classes"]),
         header["backbone"],
         header["fed_by"],
+        tuple(header["recordings"]),
     )
 
 
 def pretrained(name: str, settings: S) -> Weights[S]:
     """Download now, so that a missing model stops a run before any work."""
-    folder = Path(name).expanduser()
-    if folder.is_dir():
-        name = str(folder.resolve())
-    else:
-        folder = Path(_download(name))
+    folder = model_folder(name)
     tensors = sorted(folder.glob("model*.safetensors"))
     if not tensors:
         raise StaError(
             f"{name} has no model.safetensors. `hf download NAME` fetches a whole model."
         )
-    return Weights(name, key_of([content_identity(str(file)) for file in tensors]), settings)
-
-
-def _download(name: str) -> str:
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import disable_progress_bars
-
-    try:
-        with disable_progress_bars():
-            return snapshot_download(name, allow_patterns=HUB_FILES)
-    except (OSError, ValueError) as error:
-        raise StaError(
-            f"The pretrained model {name} is neither a folder nor to be had from the hub "
-            f"({type(error).__name__}). Run `hf download {name}` where the hub can be reached."
-        ) from error
+    location = str(folder) if Path(name).expanduser().is_dir() else name
+    return Weights(location, key_of([content_identity(str(file)) for file in tensors]), settings)

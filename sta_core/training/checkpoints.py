@@ -1,7 +1,7 @@
 """Weights as safetensors, with the settings and class names that they were trained with."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -9,10 +9,10 @@ import orjson
 import safetensors.torch
 from cachetools import LRUCache
 from safetensors import SafetensorError
-from torch import nn
+from torch import Tensor, nn
 
 from sta_core.classes import Classes
-from sta_core.errors import StaError
+from sta_core.errors import StaError, raise_faults
 from sta_core.store.files import read_bytes, write_bytes
 from sta_core.store.weights import FORMAT_VERSION, HEADER_KEY, Weights
 from sta_core.training.devices import pick_device
@@ -25,9 +25,15 @@ _loading = Lock()
 
 
 def save_weights(
-    url: str, name: str, model: nn.Module, settings: Any, classes: Classes, fed_by: str = ""
+    url: str,
+    model: nn.Module,
+    name: str,
+    settings: Any,
+    classes: Classes = Classes(),
+    fed_by: str = "",
+    recordings: Sequence[str] = (),
 ) -> None:
-    tensors = {key: value.contiguous() for key, value in model.state_dict().items()}
+    tensors = {key: value.cpu().contiguous() for key, value in model.state_dict().items()}
     header = {
         "version": FORMAT_VERSION,
         "model": name,
@@ -36,6 +42,7 @@ def save_weights(
         "classes": classes,
         "backbone": getattr(model, "backbone", {}),
         "fed_by": fed_by,
+        "recordings": recordings,
     }
     text = orjson.dumps(header, option=orjson.OPT_NON_STR_KEYS).decode()
     write_bytes(url, safetensors.torch.save(tensors, {HEADER_KEY: text}))
@@ -43,13 +50,30 @@ def save_weights(
 
 def restore(model: M, weights: Weights[Any]) -> M:
     """Fill every tensor of `model`, or fail."""
+    return fill(model, read_tensors(weights), weights.location)
+
+
+def read_tensors(weights: Weights[Any]) -> dict[str, Tensor]:
     try:
         tensors = safetensors.torch.load(read_bytes(weights.location))
-        model.load_state_dict(tensors, strict=True)
-    except (SafetensorError, RuntimeError) as error:
+    except SafetensorError as error:
         raise StaError(f"Cannot load {weights.location}: {error}") from error
     if _digest(tensors) != weights.digest:
-        raise StaError(f"{weights.location} is damaged. Delete it and train again.")
+        raise StaError(f"{weights.location} is damaged. Delete it, and train or import again.")
+    return tensors
+
+
+def fill(model: M, tensors: dict[str, Tensor], source: str) -> M:
+    """Every tensor must have a place of its shape, and every place a tensor."""
+    places = model.state_dict()
+    faults = [f"{name} is missing" for name in places if name not in tensors]
+    for name, tensor in tensors.items():
+        if name not in places:
+            faults.append(f"{name} has no place")
+        elif tensor.shape != places[name].shape:
+            faults.append(f"{name} is {list(tensor.shape)}, not {list(places[name].shape)}")
+    raise_faults(f"{source} does not fit the model that the settings describe", faults)
+    model.load_state_dict(tensors)
     return model
 
 
@@ -70,5 +94,6 @@ def load_trained(weights: Weights[Any], device: str, build: Callable[[], M]) -> 
 def _digest(tensors: dict[str, Any]) -> str:
     digest = hashlib.sha256()
     for name in sorted(tensors):
-        digest.update(name.encode() + tensors[name].numpy().tobytes())
+        digest.update(name.encode())
+        digest.update(tensors[name].numpy())
     return digest.hexdigest()

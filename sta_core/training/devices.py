@@ -20,6 +20,15 @@ def uses_bf16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
+def training_precision(choice: str, device: torch.device) -> str:
+    """As Accelerate names it."""
+    if choice == "auto" and device.type == "cuda":
+        return "bf16" if uses_bf16(device) else "fp16"
+    if choice == "fp16" and device.type == "cpu":
+        raise StaError("train.precision=fp16 needs a GPU. On a CPU, use bf16 or fp32.")
+    return "no" if choice in ("auto", "fp32") else choice
+
+
 @contextmanager
 def inference(model: Any) -> Iterator[Callable[[np.ndarray], torch.Tensor]]:
     """Turns gradients off, and gives a function that puts an array beside the module `model`."""

@@ -1,13 +1,11 @@
 """What the training loop asks of training data."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import polars as pl
-from torch.utils.data import Dataset, Sampler
+from torch.utils.data import Dataset
 
 
 class Examples(Dataset[dict[str, np.ndarray]], ABC):
@@ -18,27 +16,9 @@ class Examples(Dataset[dict[str, np.ndarray]], ABC):
         """Only examples of one shape share a batch, so none is ever padded."""
         return ()
 
-
-class ShuffledBatches(Sampler[list[int]]):
-    def __init__(self, examples: Examples, size: int, seed: int) -> None:
-        self.size, self.random = size, np.random.default_rng(seed)
-        self.groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
-        for index in range(len(examples)):
-            self.groups[examples.shape(index)].append(index)
-
-    def __len__(self) -> int:
-        return sum(map(self._count, self.groups.values()))
-
-    def __iter__(self) -> Iterator[list[int]]:
-        batches = [
-            batch.tolist()
-            for group in self.groups.values()
-            for batch in np.array_split(self.random.permutation(group), self._count(group))
-        ]
-        return (batches[index] for index in self.random.permutation(len(batches)))
-
-    def _count(self, group: list[int]) -> int:
-        return -(-len(group) // self.size)
+    def name(self, index: int) -> str:
+        """How an error refers to it."""
+        return f"example {index}"
 
 
 def rows_by(table: pl.DataFrame, key: str, columns: list[str]) -> dict[Any, np.ndarray]:

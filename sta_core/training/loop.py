@@ -3,25 +3,37 @@
 import logging
 import math
 import os
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
 
 import torch
-from accelerate import Accelerator
-from accelerate.utils import set_seed
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.state import AcceleratorState
+from accelerate.utils import broadcast, send_to_device, set_seed
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from sta_core.errors import StaError
 from sta_core.progress import progress
-from sta_core.settings.models import TrainingSettings
-from sta_core.training.devices import pick_device, uses_bf16
-from sta_core.training.examples import Examples, ShuffledBatches
+from sta_core.settings.training import TrainingSettings
+from sta_core.training.batches import Loaded, Piece, Timetable
+from sta_core.training.devices import pick_device, training_precision
+from sta_core.training.examples import Examples
+from sta_core.training.journal import Journal
 
 log = logging.getLogger(__name__)
-M = TypeVar("M", bound=nn.Module)
-MAX_GRADIENT_NORM = 5.0
 MAX_LOADERS = 8
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """`score(model, rank, processes)` gives validation figures. Every process calls it at once."""
+
+    build: Callable[[], nn.Module]
+    examples: Examples
+    score: Callable[[Any, int, int], dict[str, float]] | None = None
 
 
 class _Objective(nn.Module):
@@ -35,68 +47,146 @@ class _Objective(nn.Module):
         return self.model.losses(batch)  # type: ignore[operator]
 
 
-def fit(
-    name: str,
-    build: Callable[[], M],
-    examples: Examples,
-    settings: TrainingSettings,
-    seed: int = 0,
-    device: str = "auto",
-) -> M:
-    """Build the model under `seed`, train it, and return it on the CPU, ready to predict."""
-    if not len(examples):
-        raise StaError(f"The training split gives no examples for `sta train {name}`")
-    set_seed(seed)
-    model, target = build().train(), pick_device(device)
-    on_cpu = target.type == "cpu"
-    accelerator = Accelerator(cpu=on_cpu, mixed_precision="bf16" if uses_bf16(target) else "no")
-    # On a CPU, loader processes would only take cores from the model.
-    loaders = 0 if on_cpu else min(os.cpu_count() or 1, MAX_LOADERS)
-    loader = DataLoader(
-        examples,
-        batch_sampler=ShuffledBatches(examples, settings.batch_size, seed),
-        num_workers=loaders,
-        multiprocessing_context="spawn" if loaders else None,  # s3fs does not survive a fork
-        persistent_workers=bool(loaders),
-        pin_memory=not on_cpu,
-    )
-    objective = accelerator.prepare(_Objective(model))
-    trained = [parameter for parameter in objective.parameters() if parameter.requires_grad]
-    optimiser = torch.optim.AdamW(
-        trained, settings.learning_rate, weight_decay=settings.weight_decay, fused=True
-    )
-    steps = settings.epochs * len(loader)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimiser, lambda step: rate_factor(step, steps, settings.warmup)
-    )
-    optimiser, loader = accelerator.prepare(optimiser, loader)
-    with progress(f"train {name}", steps, "steps") as bar:
-        for epoch in range(1, settings.epochs + 1):
-            total = 0.0
-            for batch in loader:
-                losses = objective(batch)
-                loss = torch.stack(list(losses.values())).sum()
-                total += loss.item()
-                if not math.isfinite(total):
-                    parts = ", ".join(f"{key} {value.item():.3g}" for key, value in losses.items())
-                    raise StaError(
-                        f"Training {name} diverged in epoch {epoch} ({parts}). "
-                        f"Lower train.{name}.learning_rate."
-                    )
-                accelerator.backward(loss)
-                torch.nn.utils.clip_grad_norm_(trained, MAX_GRADIENT_NORM, foreach=True)
-                optimiser.step()
-                optimiser.zero_grad()
-                schedule.step()
+class Trainer:
+    """Builds the model under `seed`. In a process group, each process holds one of these."""
+
+    def __init__(
+        self,
+        name: str,
+        lesson: Lesson,
+        settings: TrainingSettings,
+        seed: int = 0,
+        device: str = "auto",
+        precision: str = "auto",
+    ) -> None:
+        if not len(lesson.examples):
+            raise StaError(f"The training split gives no examples for `sta train {name}`")
+        self.name, self.lesson, self.settings = name, lesson, settings
+        target = pick_device(device)
+        # Accelerate would hold a process to the first device and precision that it asked for.
+        AcceleratorState._reset_state(reset_partial_state=True)
+        self.accelerator = accelerator = Accelerator(
+            cpu=target.type == "cpu",
+            mixed_precision=training_precision(precision, target),
+            # A hub model may have a last norm that its patches do not pass through.
+            kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
+        )
+        self.rank, self.processes = accelerator.process_index, accelerator.num_processes
+        self.timetable = Timetable(lesson.examples, settings, seed, self.processes)
+        set_seed(seed)
+        self.model = lesson.build().train()
+        self.objective = accelerator.prepare(_Objective(self.model))
+        self.trained = [weight for weight in self.model.parameters() if weight.requires_grad]
+        kind = torch.optim.Adam if settings.optimiser == "adam" else torch.optim.AdamW
+        optimiser = kind(self.trained, weight_decay=settings.weight_decay, fused=True)
+        self.optimiser = accelerator.prepare(optimiser)
+        self.parts = {"model": self.model, "optimiser": self.optimiser}
+        if accelerator.scaler:
+            self.parts["scaler"] = accelerator.scaler
+
+    def fit(self, journal: Journal, url: str) -> None:
+        """Train from wherever `journal` stopped, and write the best or last weights to `url`."""
+        timetable, leads = self.timetable, self.rank == 0
+        if done := journal.resume(self.parts):
+            log.info("Resuming %s after step %d of %d", self.name, done, timetable.steps)
+            if leads and done % timetable.epoch_steps == 0:
+                journal.keep_weights(self.model)
+        batches = iter(self._loader(done))
+        with progress(f"train {self.name}", timetable.steps - done, "steps", not leads) as bar:
+            for step, pieces in enumerate(timetable.from_step(done), done + 1):
+                values = self._step(step, pieces, batches)
+                scored = self._validate(step, journal)
+                if not leads:
+                    continue
+                journal.note(step, values)
+                if (ends := scored or step == timetable.steps) or journal.due():
+                    journal.keep_state(step, self.parts, scored)
+                if ends:
+                    journal.keep_weights(self.model)
+                bar.set_postfix(loss=values["loss/total"], refresh=False)
                 bar.update()
-            bar.set_postfix(epoch=epoch, loss=total / len(loader), refresh=False)
-    log.info("Trained %s on %d examples; last loss %.3f", name, len(examples), total / len(loader))
-    accelerator.free_memory()
-    return model.cpu().eval()
+        if leads:
+            journal.finish(url)
+            log.info("Trained %s on %d examples", self.name, len(self.lesson.examples))
+        self.accelerator.wait_for_everyone()
+        self.accelerator.free_memory()
+
+    def _loader(self, done: int) -> DataLoader[dict[str, Tensor]]:
+        steps = self.timetable.from_step(done)
+        on_cpu = self.accelerator.device.type == "cpu"
+        # On a CPU, loader processes would only take cores from the model.
+        cores = (os.cpu_count() or 1) // max(torch.cuda.device_count(), 1)
+        loaders = 0 if on_cpu else min(cores, MAX_LOADERS)
+        return DataLoader(
+            Loaded(self.lesson.examples),
+            batch_size=None,
+            sampler=(piece for pieces in steps for piece in pieces[self.rank :: self.processes]),
+            num_workers=loaders,
+            multiprocessing_context="spawn" if loaders else None,  # s3fs does not survive a fork
+            pin_memory=not on_cpu,
+        )
+
+    def _step(
+        self, step: int, pieces: list[Piece], batches: Iterator[dict[str, Tensor]]
+    ) -> dict[str, float]:
+        accelerator, own, rows = self.accelerator, pieces[self.rank :: self.processes], []
+        for piece in own:
+            batch = send_to_device(next(batches), accelerator.device, non_blocking=True)
+            torch.default_generator.manual_seed(piece.seed)
+            if accelerator.device.type == "cuda":
+                torch.cuda.manual_seed(piece.seed)
+            with nullcontext() if piece is own[-1] else accelerator.no_sync(self.objective):
+                losses = self.objective(batch)
+                rows.append(torch.stack(list(losses.values())))
+                # DDP averages over the processes.
+                accelerator.backward(rows[-1].sum() * piece.share * self.processes)
+        # Every process sees every loss, so that all of them stop together.
+        gathered = accelerator.gather(torch.stack(rows).detach()[None]).cpu()
+        by_piece = gathered.transpose(0, 1).flatten(0, 1)
+        self._check_finite(step, pieces, list(losses), by_piece)
+        if limit := self.settings.max_gradient_norm:
+            accelerator.clip_grad_norm_(self.trained, limit)
+        rate = learning_rate(step - 1, self.timetable.epoch_steps, self.settings)
+        self.optimiser.param_groups[0]["lr"] = rate
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        means = (torch.tensor([piece.share for piece in pieces]) @ by_piece).tolist()
+        named = {f"loss/{name}": mean for name, mean in zip(losses, means, strict=True)}
+        return {**named, "loss/total": sum(means), "learning_rate": rate}
+
+    def _check_finite(
+        self, step: int, pieces: list[Piece], names: list[str], losses: Tensor
+    ) -> None:
+        for piece, row in zip(pieces, losses.tolist(), strict=True):
+            if broken := [n for n, loss in zip(names, row, strict=True) if not math.isfinite(loss)]:
+                raise StaError(
+                    f"Training {self.name} stopped in step {step}: the {', '.join(broken)} loss is "
+                    f"not finite on {', '.join(map(self.lesson.examples.name, piece.indices))}. "
+                    f"Check those samples' labels, or lower train.{self.name}.learning_rate."
+                )
+
+    def _validate(self, step: int, journal: Journal) -> bool:
+        epoch, into = divmod(step, self.timetable.epoch_steps)
+        if into or not self.lesson.score:
+            return False
+        # Each process has its own running statistics, and the first one's are those saved.
+        broadcast(list(self.model.buffers()))
+        journal.scores.append(self.lesson.score(self.model.eval(), self.rank, self.processes))
+        self.model.train()
+        if self.rank == 0:
+            figures = ", ".join(f"{name} {value:.2f}" for name, value in journal.scores[-1].items())
+            log.info("%s, epoch %d: %s", self.name, epoch, figures)
+        return True
 
 
-def rate_factor(step: int, steps: int, warmup: float) -> float:
-    rising = max(round(warmup * steps), 1)
+def learning_rate(step: int, epoch_steps: int, settings: TrainingSettings) -> float:
+    """For the step that has `step` before it."""
+    steps = settings.epochs * epoch_steps
+    rising = max(min(round(settings.warmup * steps), settings.warmup_steps), 1)
     if step < rising:
-        return (step + 1) / rising
-    return (1 + math.cos(math.pi * (step - rising) / max(steps - rising, 1))) / 2
+        factor = (step + 1) / rising
+    elif settings.decay_epochs:
+        factor = settings.decay ** sum(step >= e * epoch_steps for e in settings.decay_epochs)
+    else:
+        factor = (1 + math.cos(math.pi * (step - rising) / max(steps - rising, 1))) / 2
+    return settings.learning_rate * factor

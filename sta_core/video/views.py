@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sta_core.settings.models import (
+    EGOVLP,
+    NO_VIDEO,
     DetectorSettings,
     EncoderSettings,
     ForecasterSettings,
@@ -14,6 +16,8 @@ from sta_core.video.clock import Clock
 
 MAX_ASPECT = 1333 / 800
 STILL_MULTIPLE = 32
+# Ego4D's scripts store clips 320 pixels high, for stills of 800.
+RELEASED_CLIP_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,9 @@ class View:
         if isinstance(self.size, tuple):
             return self.size
         scale = self.scale(width, height)
-        rows, columns = (max(round(side * scale / self.multiple), 1) for side in (height, width))
+        # An unstretched side rounds down, as in torchvision's detectors.
+        whole = round if self.multiple > 1 else lambda side: int(side + 1e-6)
+        rows, columns = (max(whole(side * scale / self.multiple), 1) for side in (height, width))
         return rows * self.multiple, columns * self.multiple
 
     def scale(self, width: int, height: int) -> float:
@@ -46,16 +52,22 @@ class View:
 
 
 def still_view(settings: StaformerSettings) -> View:
-    # Stretched, never padded, so that the still and the clip cover the same picture.
-    return View(settings.still_size, multiple=STILL_MULTIPLE)
+    # Stretched, so that the still and the clip cover the same picture.
+    return View(settings.still_size, multiple=1 if settings.quirks.padding else STILL_MULTIPLE)
 
 
 def clip_view(settings: StaformerSettings) -> View:
-    return View(settings.clip_shape, settings.clip_frames, settings.clip_seconds)
+    if settings.video_encoder == NO_VIDEO:
+        return still_view(settings)  # Nothing more to store.
+    released = round(settings.still_size * RELEASED_CLIP_SHARE)
+    size = released if settings.quirks.padding else settings.clip_shape
+    return View(size, settings.clip_frames, settings.clip_seconds)
 
 
 def encoder_view(settings: EncoderSettings) -> View:
-    return View((settings.size, settings.size), settings.frames, settings.seconds)
+    # EgoVLPv2 crops the middle, so its frames keep their shape.
+    size = settings.size if settings.model == EGOVLP else (settings.size, settings.size)
+    return View(size, settings.frames, settings.seconds)
 
 
 def hands_view(detector: DetectorSettings, forecaster: ForecasterSettings | None = None) -> View:

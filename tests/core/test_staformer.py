@@ -4,19 +4,21 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks import ablation
 from sta_core.classes import Classes
 from sta_core.datasets.folder import ingest_videos
 from sta_core.encoders.protocols import Tokens
 from sta_core.encoders.tower import DividedAttention
-from sta_core.errors import StaError
 from sta_core.settings.loading import load_settings
-from sta_core.settings.models import TrainingSettings
 from sta_core.settings.pipeline import CandidateSettings
-from sta_core.staformer.attention import DualAttention, FrameGuidedPooling
+from sta_core.settings.training import TrainingSettings
+from sta_core.staformer.attention import DualAttention
 from sta_core.staformer.data import StaExamples
 from sta_core.staformer.inference import find_candidates
 from sta_core.staformer.model import Staformer
-from sta_core.training.loop import fit
+from sta_core.staformer.pooling import ConvPooling, FrameGuidedPooling, MeanPooling
+from sta_core.training.journal import Journal
+from sta_core.training.loop import Lesson, Trainer
 from sta_core.video.archive import extract
 from sta_core.video.shards import cut_shards
 from sta_core.video.views import clip_view, still_view
@@ -99,10 +101,13 @@ def test_boxes_flip_with_their_frames(squares):
     assert lefts == {(True, True), (False, False)}
 
 
-def test_it_learns_and_answers_at_full_resolution_whatever_the_batch(squares):
+def test_it_learns_and_answers_at_full_resolution_whatever_the_batch(squares, tmp_path):
     stills, clips, examples = squares
     training = TrainingSettings(epochs=150, learning_rate=2e-3)
-    model = fit("staformer", lambda: Staformer(SETTINGS, CLASSES), examples, training, device="cpu")
+    lesson = Lesson(lambda: Staformer(SETTINGS, CLASSES), examples)
+    trainer = Trainer("staformer", lesson, training, device="cpu")
+    trainer.fit(Journal(str(tmp_path), lambda url, _: open(url, "w").close()), f"{tmp_path}/out")
+    model = trainer.model.eval()
     together, alone = (
         find_candidates(model, stills, clips, CandidateSettings(proposals=1, batch_size=size))
         for size in (2, 1)
@@ -112,6 +117,9 @@ def test_it_learns_and_answers_at_full_resolution_whatever_the_batch(squares):
     assert together["box_nouns"][:, 0].tolist() == [0, 1]
     assert together["ttc"] == pytest.approx([0.3, 1.5], abs=0.2)
     assert together["boxes"][:, :4] == pytest.approx(np.array(SQUARES), abs=6)
+    assert together["ttc_probabilities"].argmax(1) == pytest.approx([2.5, 14.5], abs=1)
+    mirrored = find_candidates(model, stills, clips, CandidateSettings(proposals=1), mirror=True)
+    assert mirrored["boxes"][:, :4] == pytest.approx(np.array(SQUARES), abs=6)
     for name in ("noun_probabilities", "ttc", "boxes"):
         assert alone[name] == pytest.approx(together[name], abs=1e-3)
 
@@ -127,10 +135,50 @@ def test_it_runs_under_bf16_autocast_as_on_a_gpu(squares):
     assert {part.dtype for part in (found.boxes, found.ttc, *proposals)} == {torch.float32}
 
 
-def test_a_diverging_loss_stops_training(squares):
-    class Broken(torch.nn.Linear):
-        def losses(self, batch):
-            return {"box": self.weight.sum() / 0}
+@pytest.mark.parametrize("row", ablation.ROWS)
+def test_each_row_of_table_5_trains_all_its_layers(squares, row):
+    settings = load_settings("demo", *ablation.settings_of(row)).staformer
+    model = Staformer(settings, CLASSES)
+    batch = torch.utils.data.default_collate([squares[2][0], squares[2][1]])
+    sum(model.losses(batch).values()).backward()
+    assert [name for name, weight in model.named_parameters() if weight.grad is None] == []
+    first, second = (
+        model.eval().features(batch["still"], clip, (64, 96)).levels["8"]
+        for clip in (batch["clip"], 255 - batch["clip"])
+    )
+    assert first.equal(second) == row.startswith("A1")
 
-    with pytest.raises(StaError, match=r"diverged.*train\.staformer\.learning_rate"):
-        fit("staformer", lambda: Broken(1, 1), squares[2], TrainingSettings(), device="cpu")
+
+def test_mean_and_convolutional_pooling():
+    video = Tokens(torch.randn(2, 1 + 3 * 4, 8), (2, 2))
+    frames = video.sequence[:, 1:].reshape(2, 3, 2, 2, 8).permute(0, 4, 1, 2, 3)
+    torch.testing.assert_close(MeanPooling()(video).feature_map(), frames.mean(2))
+    pooling = ConvPooling(8, 3)
+    kernel = pooling.mix.weight.reshape(8, 3, 8).mT[..., None, None]
+    expected = torch.nn.functional.conv3d(frames, kernel, pooling.mix.bias)[:, :, 0]
+    torch.testing.assert_close(pooling(video).feature_map(), expected)
+
+
+@pytest.mark.parametrize(
+    ("fusion", "refined"),
+    [("image_queries", [True, False]), ("video_queries", [False, True]), ("sum", [False, False])],
+)
+def test_one_way_fusion_refines_only_the_side_that_asks(fusion, refined):
+    pair = [Tokens(torch.randn(1, 5, 8), (2, 2)) for _ in range(2)]
+    answers = DualAttention(8, 2, (2, 2), (2, 2), fusion)(*pair)
+    assert [not a.sequence.equal(b.sequence) for a, b in zip(pair, answers, strict=True)] == refined
+
+
+def test_boxes_shrink_with_their_still(squares, monkeypatch):
+    model, seen = Staformer(dataclasses.replace(SETTINGS, scales=(0.5, 1)), CLASSES), set()
+    batch = torch.utils.data.default_collate([squares[2][0]])
+
+    def check(features, targets):
+        seen.add(features.shape)
+        shares = targets[0]["boxes"] / torch.tensor(features.shape[::-1] * 2)
+        torch.testing.assert_close(shares, batch["boxes"][0] / torch.tensor([96, 64] * 2))
+
+    monkeypatch.setattr(model.head, "losses", check)
+    for _ in range(10):
+        model.losses(batch)
+    assert seen == {(32, 64), (64, 96)}

@@ -74,6 +74,12 @@ def test_a_setting_that_the_weights_contradict_is_not_ignored(tiny_demo, store):
         )
 
 
+def test_the_paper_s_presets_ask_for_egovlp(tiny_demo, store):
+    settings = ("staformer.video_encoder=egovlp",)
+    message = refusal("train", store, *settings, manifest=tiny_demo.manifest, model="staformer")
+    assert f"`sta import egovlp EgoVLPv2.pth --store {store}`" in message
+
+
 def test_submit_never_takes_val_for_test(tiny_demo, store):
     assert "no test samples" in refusal("submit", store, manifest=tiny_demo.manifest)
 

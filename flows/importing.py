@@ -1,0 +1,77 @@
+"""Convert a released file, and make it the store's latest."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from sta_core.errors import StaError
+from sta_core.evaluation.metric import METRICS
+from sta_core.released.quirks import REPORTED_OVERALL, alternatives
+from sta_core.settings.models import StaformerSettings
+from sta_core.store import files
+from sta_core.store.weights import Weights, read_weights
+from sta_core.video.views import clip_view, still_view
+from sta_tasks import importing, results
+from sta_tasks.candidates import candidate_jobs
+from sta_tasks.frames import frame_jobs
+from sta_tasks.fusion import Sources, fusion_jobs
+from sta_tasks.jobs import Runner
+from sta_tasks.requirements import check_classes, check_resolution
+from sta_tasks.workspace import Workspace
+
+
+def import_file(
+    store: str,
+    model: str,
+    file: str,
+    layers: tuple[str, ...],
+    runner: Runner,
+    space: Workspace | None,
+) -> dict[str, Any]:
+    """With a `space`, its validation samples settle the uncertain settings first."""
+    if space and model != "staformer":
+        raise StaError("Only staformer has settings to verify")
+    if space and not space.manifest.has_labels("val"):
+        raise StaError("--verify needs a manifest whose val split has labels")
+    job = importing.import_job(store, model, file, layers)
+    runner.run("import", [job], "driver")
+    result: dict[str, Any] = {}
+    if space:
+        weights = read_weights(job.url, model, StaformerSettings)
+        best, result = _verify(space, runner, weights)
+        if best != weights:
+            runner.run("import", [job := importing.resaving_job(store, best)], "driver")
+    runner.publish(job.url)
+    return {**result, "outputs": {model: job.url}}
+
+
+def _verify(
+    space: Workspace, runner: Runner, weights: Weights[StaformerSettings]
+) -> tuple[Weights[StaformerSettings], dict[str, Any]]:
+    check_classes(space, weights)
+    # The authors' figure comes from their decoding.
+    space = space.with_layers("paper")
+    samples = space.manifest.samples_of("val").sort("video", "frame")
+    steps = np.linspace(0, len(samples) - 1, space.settings.weights.verify_samples).round()
+    samples = samples[np.unique(steps).astype(int)]
+    shards, labels = space.cut(samples), space.manifest.labels.join(samples, on="uid", how="semi")
+    check_resolution(space, shards, weights.settings)
+    stills, clips = (space.view(shards, view(weights.settings)) for view in (still_view, clip_view))
+    runner.run("frames", frame_jobs(views.archive for views in stills + clips))
+    trials = [
+        importing.with_quirks(weights, each) for each in alternatives(weights.settings.quirks)
+    ]
+    rows = []
+    for trial in trials:
+        runner.run("candidates", candidates := candidate_jobs(space, trial, stills, clips), "model")
+        runner.run("fusion", fused := fusion_jobs(space, Sources(shards, candidates)))
+        table = results.predictions_job(space, samples["uid"].to_list(), fused, weights.classes, {})
+        runner.run("predictions", [table], "driver")
+        runner.run("metrics", [scored := results.metrics_job(space, table, labels)], "driver")
+        scores = files.read_json(scored.url)
+        rows.append({"quirks": asdict(trial.settings.quirks), **{m: scores[m] for m in METRICS}})
+    # Overall alone has too few hits to go by. A tie goes to the published source.
+    kept = int(np.argmax([sum(row[metric] for metric in METRICS) for row in rows]))
+    summary = {"samples": len(samples), "trials": rows, "kept": kept}
+    return trials[kept], {"verified": {**summary, "reported_overall": REPORTED_OVERALL}}

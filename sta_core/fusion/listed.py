@@ -1,0 +1,52 @@
+"""Another method's finished predictions, as candidates."""
+
+import logging
+from collections.abc import Sequence
+
+import polars as pl
+
+from sta_core.classes import Classes
+from sta_core.errors import raise_faults
+from sta_core.evaluation.reading import read_submission
+from sta_core.evaluation.submission import OFFICIAL_VERSION, impossible_values, unscorable_values
+from sta_core.fusion.fuse import Context
+from sta_core.fusion.priors import affordance_ratios, hotspot_weights
+from sta_core.settings.pipeline import FusionSettings
+from sta_core.store.schemas import BOX
+
+log = logging.getLogger(__name__)
+
+
+def read_listed(url: str, uids: Sequence[str], classes: Classes) -> pl.DataFrame:
+    """The predictions for `uids`, with scores between 0 and 1."""
+    found = read_submission(url, OFFICIAL_VERSION)
+    answered, listed = set(found.uids), found.predictions.filter(pl.col("uid").is_in(uids))
+    missing = [f"{uid}: missing uid" for uid in uids if uid not in answered]
+    faults = found.unreadable + unscorable_values(listed) + impossible_values(listed, classes)
+    raise_faults(f"Cannot take candidates from {url}", faults + missing)
+    score = pl.col("score")
+    if not listed["score"].is_between(0, 1).all():
+        log.info("Scaled the scores of %s into 0 to 1, in the same order", url)
+        least = score.min().clip(upper_bound=0)
+        listed = listed.with_columns((score - least) / (score.max().clip(1) - least))
+    return listed
+
+
+def fuse_listed(listed: pl.DataFrame, context: Context, settings: FusionSettings) -> pl.DataFrame:
+    """Only their scores change. A score is read as the chance of that noun and verb together."""
+    if listed.is_empty():
+        return listed
+    listed = listed.sort("uid", maintain_order=True)
+    uids, samples = listed["uid"].unique(maintain_order=True), listed["uid"].rle_id().to_numpy()
+    score = listed["score"].to_numpy()
+    if context.priors is not None:
+        nouns, verbs = affordance_ratios(context.priors, uids, settings)
+        noun, verb = listed.select("noun", "verb").to_numpy().T
+        weighed = score * nouns[samples, noun] * verbs[samples, verb]
+        score = weighed / (weighed + (1 - score))
+    if context.hotspots is not None:
+        boxes = listed.select(BOX).to_numpy()
+        score = score * hotspot_weights(
+            context.hotspots, uids, samples, boxes, context.size, settings
+        )
+    return listed.with_columns(score=score)

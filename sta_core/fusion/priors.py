@@ -1,0 +1,79 @@
+"""What reweighs a model's probabilities: affordances, hotspots, and which verbs suit a noun."""
+
+import numpy as np
+import polars as pl
+
+from sta_core.classes import Classes
+from sta_core.settings.pipeline import FusionSettings
+from sta_core.store.tables import matrix
+
+LARGEST_EXPONENT = 40.0  # Keeps a product of priors inside float32, whatever the strengths.
+IMAGINED_PAIRS = 10  # Of the usual verbs, added to each noun's own.
+
+
+def prior_ratios(evidence: np.ndarray, strength: float, background: str = "mean") -> np.ndarray:
+    """Each class's prior, which is in proportion to exp(evidence), over that of background.
+
+    Background takes the classes' mean prior, or that of an absent class. Under uncapped evidence
+    the latter lifts every afforded object towards 1, and erases which one the model had picked.
+    """
+    exponent = strength * evidence.astype(np.float64)
+    if background == "mean":
+        exponent -= exponent.max(axis=1, keepdims=True)
+        exponent -= np.log(np.exp(exponent).mean(axis=1, keepdims=True))
+    return np.exp(exponent.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT)).astype(np.float32)
+
+
+def affordance_ratios(
+    priors: pl.DataFrame, uids: pl.Series, settings: FusionSettings
+) -> tuple[np.ndarray, np.ndarray]:
+    """For nouns and for verbs, with a row for each of `uids`."""
+    own = uids.to_frame("uid").join(priors, on="uid", how="left", maintain_order="left")
+    nouns, verbs = (
+        prior_ratios(matrix(own[f"{kind}_evidence"]), strength, settings.affordance_background)
+        for kind, strength in (
+            ("noun", settings.affordance_nouns),
+            ("verb", settings.affordance_verbs),
+        )
+    )
+    return nouns, verbs
+
+
+def hotspot_values(points: np.ndarray, places: np.ndarray, width: float) -> np.ndarray:
+    """The blurred contact points at `places`, scaled to 1 at the densest of them.
+
+    A peak of 1 keeps scores comparable between samples, which mAP ranks together.
+    """
+    x, y = np.vstack([points, places]).T[..., None] / (np.sqrt(2) * width)
+    density = np.exp(-np.square(x - x[: len(points), 0]) - np.square(y - y[: len(points), 0])).sum(
+        1
+    )
+    return np.minimum(density[len(points) :] / density[: len(points)].max(), 1)
+
+
+def hotspot_weights(
+    hotspots: pl.DataFrame,
+    uids: pl.Series,
+    samples: np.ndarray,
+    boxes: np.ndarray,
+    size: tuple[int, int],
+    settings: FusionSettings,
+) -> np.ndarray:
+    """For boxes of the sorted `samples`, rows of `uids`. Where no hand was seen, they weigh 1."""
+    own = uids.to_frame("uid").join(hotspots, on="uid", how="left", maintain_order="left")
+    centres, weights = (boxes[:, :2] + boxes[:, 2:]) / 2, np.ones(len(boxes))
+    width = settings.hotspot_width * np.sqrt(size[0] * size[1])
+    bounds = np.searchsorted(samples, np.arange(len(uids) + 1))
+    for start, end, (x, y) in zip(bounds, bounds[1:], own.select("x", "y").rows(), strict=False):
+        if x:
+            weights[start:end] = hotspot_values(np.column_stack([x, y]), centres[start:end], width)
+    return weights**settings.hotspot_strength
+
+
+def verb_lift(labels: pl.DataFrame, classes: Classes) -> np.ndarray:
+    """p(verb | noun) / p(verb) in these labels, as [nouns, verbs]."""
+    counts = np.zeros((len(classes.nouns), len(classes.verbs)))
+    np.add.at(counts, (labels["noun"].to_numpy(), labels["verb"].to_numpy()), 1)
+    usual = (counts.sum(axis=0) + 1) / (counts.sum() + counts.shape[1])
+    given = (counts + IMAGINED_PAIRS * usual) / (counts.sum(axis=1, keepdims=True) + IMAGINED_PAIRS)
+    return (given / usual).astype(np.float32)

@@ -1,0 +1,49 @@
+"""Times to contact that are likeliest to count as right."""
+
+import numpy as np
+
+from sta_core.evaluation.metric import MAX_TTC_ERROR
+from sta_core.fusion.proposals import Proposals, normalised, posterior
+from sta_core.settings.models import TTC_STEP
+from sta_core.settings.pipeline import FusionSettings, RegressorError
+
+WINDOW_BINS = round(2 * MAX_TTC_ERROR / TTC_STEP)
+BINS_AROUND_A_REGRESSION = 41
+
+
+def likeliest_times(
+    proposals: Proposals, rows: np.ndarray, settings: FusionSettings
+) -> tuple[np.ndarray, np.ndarray]:
+    """Times and their chances, both [rows, settings.times], best first."""
+    if proposals.ttc_bins.shape[1] > WINDOW_BINS and settings.ttc_source == "distribution":
+        # The last bin also holds every later time, which no window covers.
+        mass = posterior(proposals.ttc_bins[rows], settings.ttc_temperature)[:, :-1]
+        starts = np.zeros(len(rows))
+    else:
+        mass, starts = _around(proposals.ttc[rows], settings.regressor)
+        mass = normalised(mass ** (1 / settings.ttc_temperature))
+    first_bins, chances = best_windows(mass, settings.times)
+    return (starts[:, None] + first_bins * TTC_STEP + MAX_TTC_ERROR).clip(0), chances
+
+
+def best_windows(mass: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each window's first bin, and the mass that it adds to the windows before it."""
+    mass, rows, bins = mass.copy(), np.arange(len(mass)), np.arange(mass.shape[1])
+    offsets = bins[:, None] - bins[: len(bins) - WINDOW_BINS + 1]
+    covers = ((offsets >= 0) & (offsets < WINDOW_BINS)).astype(mass.dtype)
+    firsts, chances = np.empty((len(mass), count), int), np.empty((len(mass), count), mass.dtype)
+    for place in range(count):
+        sums = mass @ covers
+        firsts[:, place] = first = sums.argmax(axis=1)
+        chances[:, place] = sums[rows, first]
+        mass[rows[:, None], first[:, None] + np.arange(WINDOW_BINS)] = 0
+    return firsts, chances
+
+
+def _around(ttc: np.ndarray, error: RegressorError) -> tuple[np.ndarray, np.ndarray]:
+    """The mass of Laplace errors in bins around each regression, and when the first bin starts."""
+    centre, scale = error.gain * ttc + error.bias, error.spread + error.growth * ttc
+    edges = (np.arange(BINS_AROUND_A_REGRESSION + 1) - BINS_AROUND_A_REGRESSION / 2) * TTC_STEP
+    distances = np.maximum(edges, -centre[:, None]) / scale[:, None]  # No time is negative.
+    below = np.sign(distances) * -np.expm1(-np.abs(distances)) / 2
+    return np.diff(below, axis=1).astype(np.float32), centre + edges[0]

@@ -1,0 +1,1 @@
+"""Convert the files that the papers' authors released."""

@@ -1,0 +1,74 @@
+"""The order of training. Every draw follows from the seed and the step.
+
+So a resumed run needs no saved random state, and pieces can move between devices.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset, default_collate
+
+from sta_core.settings.training import TrainingSettings
+from sta_core.training.examples import Examples
+
+
+class Piece(NamedTuple):
+    """What one device takes at once, and its `share` of the step's loss."""
+
+    indices: list[int]
+    share: float
+    seed: int
+
+
+class Timetable:
+    def __init__(
+        self, examples: Examples, settings: TrainingSettings, seed: int, processes: int
+    ) -> None:
+        self.settings, self.seed, self.processes = settings, seed, processes
+        groups = defaultdict(list)
+        for index in range(len(examples)):
+            groups[examples.shape(index)].append(index)
+        self.groups = [(group, -(-len(group) // settings.batch_size)) for group in groups.values()]
+        self.epoch_steps = sum(count for _, count in self.groups)
+        self.steps = settings.epochs * self.epoch_steps
+
+    def from_step(self, first: int) -> Iterator[list[Piece]]:
+        """Each step's pieces. Process `rank` takes `pieces[rank::processes]`."""
+        for epoch in range(first // self.epoch_steps, self.settings.epochs):
+            for step, batch in enumerate(self._batches(epoch), epoch * self.epoch_steps):
+                if step >= first:
+                    yield self._pieces(batch, step)
+
+    def _batches(self, epoch: int) -> list[np.ndarray]:
+        random = np.random.default_rng([self.seed, epoch])
+        batches = [
+            batch
+            for group, count in self.groups
+            for batch in np.array_split(random.permutation(group), count)
+        ]
+        return [batches[index] for index in random.permutation(len(batches))]
+
+    def _pieces(self, batch: np.ndarray, step: int) -> list[Piece]:
+        at_once = self.processes * (self.settings.micro_batch or len(batch))
+        parts = np.array_split(batch, -(-len(batch) // at_once) * self.processes)
+        seeds = np.random.SeedSequence([self.seed, step, 1]).generate_state(len(parts)).tolist()
+        # A device with nothing to do must still join in, so it repeats an example at no weight.
+        return [
+            Piece((part if len(part) else batch[:1]).tolist(), len(part) / len(batch), seed)
+            for part, seed in zip(parts, seeds, strict=True)
+        ]
+
+
+class Loaded(Dataset[dict[str, Tensor]]):
+    """Examples by the piece, augmented alike in whichever process loads them."""
+
+    def __init__(self, examples: Examples) -> None:
+        self.examples = examples
+
+    def __getitem__(self, piece: Piece) -> dict[str, Tensor]:
+        torch.default_generator.manual_seed(piece.seed + 1)  # The model draws from `seed` itself.
+        return default_collate([self.examples[index] for index in piece.indices])

@@ -1,0 +1,103 @@
+"""What a training run keeps in the store: its state, its best and last weights, and its curves."""
+
+import pickle
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from torch import nn
+
+from sta_core.errors import StaError
+from sta_core.store import files
+from sta_core.store.tables import check_version
+
+FORMAT_VERSION = 1
+STATE, BEST, LAST, SCORES = "state.pt", "best.safetensors", "last.safetensors", "scores.json"
+STEPS_A_POINT = 20
+
+
+@dataclass
+class Journal:
+    """`save(url, model)` writes weights that a run can use. `scores` has an entry an epoch."""
+
+    folder: str
+    save: Callable[[str, nn.Module], None]
+    minutes: float = 10.0
+    scores: list[dict[str, float]] = field(default_factory=list)
+    _saved_step: int = 0
+    _saved_at: float = 0.0
+    _points: dict[tuple[str, int], list[float]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def result(self) -> str:
+        return f"{self.folder}/{BEST if self.scores else LAST}"
+
+    def resume(self, parts: dict[str, Any]) -> int:
+        """Restore the model, the optimiser and the like, and give the steps that are done."""
+        self._saved_at = time.monotonic()
+        if not files.exists(url := f"{self.folder}/{STATE}"):
+            return 0
+        try:
+            with files.reading(url) as file:
+                state = torch.load(file, "cpu", weights_only=True)
+        except (RuntimeError, LookupError, EOFError, pickle.UnpicklingError) as error:
+            raise StaError(f"{url} is damaged. Delete it to train from the start.") from error
+        check_version(url, state["version"], FORMAT_VERSION)
+        # An fp16 run's gradient scaler has no part in a bf16 run, and the reverse.
+        for name in parts.keys() & state.keys():
+            parts[name].load_state_dict(state[name])
+        self.scores, self._saved_step = state["scores"], state["step"]
+        return self._saved_step
+
+    def note(self, step: int, values: dict[str, float]) -> None:
+        """For the curves, which show the mean over a few steps."""
+        for name, value in values.items():
+            self._points[name, (step - 1) // STEPS_A_POINT].append(value)
+
+    def due(self) -> bool:
+        return time.monotonic() - self._saved_at >= 60 * self.minutes
+
+    def keep_state(self, step: int, parts: dict[str, Any], scored: bool) -> None:
+        self._write_curves(step, scored)
+        state = {name: part.state_dict() for name, part in parts.items()}
+        with files.writing(f"{self.folder}/{STATE}") as partial:
+            progress = {"version": FORMAT_VERSION, "step": step, "scores": self.scores}
+            torch.save(state | progress, partial)
+        self._saved_step, self._saved_at = step, time.monotonic()
+
+    def keep_weights(self, model: nn.Module) -> None:
+        """At an epoch's end, after its state. If a kill cuts this short, resuming does it again."""
+        self.save(f"{self.folder}/{LAST}", model)
+        if self.scores:
+            # Overall ranks the leaderboard. Noun decides while that is still nought.
+            best = max(self.scores, key=lambda scores: (scores["overall"], scores["noun"]))
+            if best is self.scores[-1]:
+                files.copy(f"{self.folder}/{LAST}", f"{self.folder}/{BEST}")
+            summary = {"best_epoch": self.scores.index(best) + 1, "epochs": self.scores}
+            files.write_json(f"{self.folder}/{SCORES}", summary)
+
+    def finish(self, url: str) -> None:
+        """Copy the result to `url`, and free the state, which is twice its size."""
+        files.copy(self.result, url)
+        files.remove(f"{self.folder}/{STATE}")
+
+    def _write_curves(self, step: int, scored: bool) -> None:
+        """A file for each stretch, named by its first step: a replay replaces it."""
+        from torch.utils.tensorboard import SummaryWriter
+
+        with TemporaryDirectory() as folder:
+            with closing(SummaryWriter(folder)) as writer:
+                for (name, point), values in self._points.items():
+                    place = min((point + 1) * STEPS_A_POINT, step)
+                    writer.add_scalar(name, sum(values) / len(values), place)
+                for name, value in self.scores[-1].items() if scored else ():
+                    writer.add_scalar(f"val/{name}", value, step)
+            events = str(next(Path(folder).iterdir()))
+            files.copy(events, f"{self.folder}/events.out.tfevents.{self._saved_step:010d}")
+        self._points.clear()

@@ -1,0 +1,150 @@
+"""Against the answers of the authors' own modules. tests/released.py describes them."""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+
+from sta_core.encoders.tower import Tower
+from sta_core.errors import StaError
+from sta_core.fusion.fuse import Context, fuse
+from sta_core.released.egovlp import convert_egovlp
+from sta_core.released.pickles import load_tensors
+from sta_core.released.staformer import convert_staformer
+from sta_core.settings.pipeline import FusionSettings
+from sta_core.store.schemas import CANDIDATES
+from tests import released
+
+AUTHORS = np.load(released.DATA / "released.npz")
+SMALL = (f"staformer.still_size={released.STILL_SIZE}", "staformer.heads=4")
+STILL, CLIP = released.pixels("still", 1, 160, 213), released.pixels("clip", 1, 16, 64, 85)
+
+
+@pytest.fixture(autouse=True)
+def _without_gradients():
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    path = tmp_path_factory.mktemp("released") / "epoch=11.ckpt"
+    return released.save_checkpoint(path, released.tensors("staformer"))
+
+
+@pytest.fixture(scope="module")
+def egovlp(tmp_path_factory):
+    path = tmp_path_factory.mktemp("released") / "EgoVLPv2.pth"
+    return convert_egovlp(released.save_checkpoint(path, released.tensors("egovlp")))
+
+
+def error_of(name, tensor):
+    return np.abs(released.excerpt(tensor) - AUTHORS[name]).max()
+
+
+def test_every_stage_and_loss_of_staformer_matches(checkpoint):
+    model, classes = convert_staformer(checkpoint, SMALL)
+    assert (len(classes.nouns), len(classes.verbs)) == (5, 4)
+    answers, features = released.our_answers(model.eval(), STILL, CLIP)
+    assert len(answers) == 17
+    assert {name for name, tensor in answers.items() if not error_of(name, tensor) < 1e-4} == set()
+
+    torch.manual_seed(0)
+    target = {name: torch.tensor(values) for name, values in released.TARGET.items()}
+    losses = model.head.train().losses(features, [target])
+    assert list(losses.values()) == pytest.approx(AUTHORS["losses"], abs=1e-4)
+
+
+def test_the_paper_s_decoding_gives_the_authors_predictions(checkpoint):
+    (found,) = convert_staformer(checkpoint, SMALL)[0].eval().candidates(STILL, CLIP, 1000, 5)
+    columns = {
+        name: part.flatten(1) if part.ndim > 2 else part for name, part in found._asdict().items()
+    }
+    table = {name: part.numpy() for name, part in columns.items()} | {"uid": ["a"] * len(found.ttc)}
+    settings = FusionSettings(decoding="paper", max_predictions=25)
+    ours = fuse(CANDIDATES.frame(table), Context((213, 160)), settings).drop("uid").to_numpy()
+    # Scores are stored in float16, which may swap near ties.
+    assert np.abs(AUTHORS["predictions"][:, None] - ours).max(axis=2).min(axis=1).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("quirk", "first_changed"),
+    [
+        ("raw_stills=false", "image_encoder"),
+        ("padding=false", "image_encoder"),
+        ("raw_video_tokens=true", "video_encoder"),
+        ("scrambled_pooling=false", "pooling"),
+        ("sequential_attention=false", "refined_video"),
+    ],
+)
+def test_each_quirk_matters(checkpoint, quirk, first_changed):
+    model, _ = convert_staformer(checkpoint, (*SMALL, f"staformer.quirks.{quirk}"))
+    answers, _ = released.our_answers(model.eval(), STILL, CLIP)
+    changed = [name for name, tensor in answers.items() if error_of(name, tensor) > 1e-3]
+    assert changed[0] == first_changed
+
+
+def test_both_of_egovlp_s_towers_match(egovlp):
+    model, ids = egovlp[0].eval(), torch.tensor(released.TOKENS)
+    assert error_of("egovlp_text", model.embed_tokens(ids, (ids != 1).long())) < 1e-5
+    for name, frames in (("egovlp_video", 4), ("egovlp_video_16", 16)):
+        assert (
+            error_of(name, model.embed_clips(released.pixels("egovlp", 1, frames, 64, 64))) < 1e-5
+        )
+
+
+def test_a_tower_for_other_clips_starts_with_egovlp_s_answers(egovlp):
+    model, settings = egovlp
+    tower, pixels = Tower(settings.tower, 6, (32, 80)), torch.randn(1, 6, 3, 32, 80)
+    tower.start_from(model.tower)
+    torch.testing.assert_close(tower(pixels).sequence, model.tower(pixels).sequence)
+
+
+def test_the_newer_name_of_the_rpn_s_convolution_is_the_same_layer(checkpoint, tmp_path):
+    state = released.tensors("staformer")
+    older = {name.replace("head.conv.0.0.", "head.conv."): value for name, value in state.items()}
+    assert older.keys() != state.keys()
+    model, _ = convert_staformer(released.save_checkpoint(tmp_path / "old.ckpt", older), SMALL)
+    assert model.head.rpn.head.conv[0][0].bias.equal(state["model.rpn.head.conv.0.0.bias"])
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "fault"),
+    [
+        ("backbone.extra.weight", torch.ones(1), "backbone.extra.weight is unknown"),
+        ("backbone.temporal_pooling.q.bias", None, "pooling.query.bias is missing"),
+        ("backbone.temporal_pooling.q.bias", torch.ones(3), r"query.bias is \[3\], not \[64\]"),
+        ("backbone.temporal_pooling.q.bias", torch.ones(64) / 0, "q.bias is not finite"),
+        ("backbone.egovlp.blocks.0.attn.gate", torch.ones(1), "space.gate has no place"),
+    ],
+)
+def test_no_tensor_is_overlooked(tmp_path, name, value, fault):
+    state = released.tensors("staformer") | {f"model.{name}": value}
+    state = {key: tensor for key, tensor in state.items() if tensor is not None}
+    with pytest.raises(StaError, match=fault):
+        convert_staformer(released.save_checkpoint(tmp_path / "x.ckpt", state), SMALL)
+
+
+def test_the_wrong_file_is_named_as_such(checkpoint, tmp_path):
+    with pytest.raises(StaError, match="is not an EgoVLPv2 checkpoint"):
+        convert_egovlp(checkpoint)
+    with open(checkpoint, "rb") as file:
+        for content in (file.read(100_000), b"<html>Quota exceeded</html>", b""):
+            (tmp_path / "x.ckpt").write_bytes(content)
+            with pytest.raises(StaError, match="Did its download finish"):
+                convert_staformer(str(tmp_path / "x.ckpt"))
+
+
+def test_nothing_that_a_pickle_names_is_run(tmp_path):
+    marker = tmp_path / "ran"
+
+    def saved(*call):
+        payload = type("Payload", (), {"__reduce__": lambda _: call})()
+        torch.save({"state_dict": {"a": torch.ones(1)}, "x": payload}, tmp_path / "x.ckpt")
+        return str(tmp_path / "x.ckpt")
+
+    assert list(load_tensors(saved(open, (str(marker), "w")), "state_dict")) == ["a"]
+    with pytest.raises(StaError, match="was not run"):
+        load_tensors(saved(os.mkdir, (str(marker),)), "state_dict")
+    assert not marker.exists()

@@ -1,0 +1,163 @@
+"""The loop, on a model small enough to work out by hand."""
+
+import json
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from sta_core.errors import StaError
+from sta_core.settings.loading import load_settings
+from sta_core.settings.training import TrainingSettings
+from sta_core.training.batches import Timetable
+from sta_core.training.examples import Examples
+from sta_core.training.journal import Journal
+from sta_core.training.loop import Lesson, Trainer, learning_rate
+
+SETTINGS = TrainingSettings(epochs=4, batch_size=4, learning_rate=0.1, max_gradient_norm=0)
+
+
+class Numbers(Examples):
+    def __init__(self, values, noise=0.0):
+        self.values, self.noise = values, noise
+
+    def __len__(self):
+        return len(self.values)
+
+    def shape(self, index):
+        return (index % 2,) if len(self) > 10 else ()
+
+    def __getitem__(self, index):
+        return {"x": np.float32(self.values[index] + self.noise * float(torch.rand(())))}
+
+
+class Mean(torch.nn.Module):
+    def __init__(self, noise=0.0):
+        super().__init__()
+        self.value, self.noise = torch.nn.Parameter(torch.ones(())), noise
+
+    def losses(self, batch):
+        return {"error": (self.value - batch["x"] + self.noise * torch.rand(())).square().mean()}
+
+
+class Killed(Exception):
+    pass
+
+
+def train(folder, lesson, settings=SETTINGS, **options):
+    def save(url, model):
+        with open(url, "w") as file:
+            json.dump(model.value.item(), file)
+
+    journal = Journal(str(folder), save, minutes=0)
+    Trainer("mean", lesson, settings, device="cpu", **options).fit(journal, f"{folder}/out")
+    return json.loads((folder / "out").read_text())
+
+
+def test_the_paper_s_schedule_on_ego4d_v2():
+    settings, steps = load_settings("ego4d-v2").train.staformer, 12284
+    places = (0, 2499, 4999, 15 * steps - 1, 15 * steps, 20 * steps, 35 * steps - 1)
+    rates = [learning_rate(step, steps, settings) for step in places]
+    assert rates == pytest.approx([1e-8, 2.5e-5, 5e-5, 5e-5, 1e-5, 2e-6, 2e-6])
+
+
+@pytest.mark.parametrize("micro_batch", [0, 1, 2])
+def test_accumulating_equals_plain_adam_on_the_whole_batch(tmp_path, micro_batch):
+    values = [3.0, -1.0, 7.0, 0.5, 2.0]
+    recipe = {"optimiser": "adam", "weight_decay": 2.0, "warmup": 0, "decay_epochs": (2,)}
+    settings = replace(SETTINGS, batch_size=5, micro_batch=micro_batch, **recipe)
+    plain = Mean()
+    optimiser = torch.optim.Adam(plain.parameters(), weight_decay=2.0)
+    for rate in (0.1, 0.1, 0.02, 0.02):
+        optimiser.param_groups[0]["lr"] = rate
+        optimiser.zero_grad()
+        plain.losses({"x": torch.tensor(values)})["error"].backward()
+        optimiser.step()
+    trained = train(tmp_path, Lesson(Mean, Numbers(values)), settings)
+    assert trained == pytest.approx(plain.value.item(), abs=1e-6)
+
+
+@given(st.integers(1, 40), st.integers(1, 9), st.integers(0, 3), st.integers(1, 4))
+def test_an_epoch_weighs_every_example_once(count, batch_size, micro_batch, processes):
+    examples = Numbers([0] * count)
+    settings = TrainingSettings(epochs=1, batch_size=batch_size, micro_batch=micro_batch)
+    steps = list(Timetable(examples, settings, 0, processes).from_step(0))
+    seen = [index for step in steps for piece in step if piece.share for index in piece.indices]
+    assert sorted(seen) == list(range(count))
+    for step in steps:
+        assert len(step) % processes == 0
+        assert sum(piece.share for piece in step) == pytest.approx(1)
+        assert max(len(piece.indices) for piece in step) <= (micro_batch or batch_size)
+        assert len({examples.shape(index) for piece in step for index in piece.indices}) == 1
+
+
+def peaked(model, rank, processes):
+    """Best in the second epoch."""
+    return {"overall": -abs(model.value.item() - 1.45), "noun": 0.0}
+
+
+def curves(folder):
+    events = EventAccumulator(str(folder)).Reload()
+    return {
+        tag: [(p.step, p.value) for p in events.Scalars(tag)] for tag in events.Tags()["scalars"]
+    }
+
+
+def test_a_kill_at_any_write_changes_nothing(tmp_path, monkeypatch):
+    from sta_core.store import files
+
+    lesson = Lesson(lambda: Mean(noise=1), Numbers(range(9), noise=1), peaked)
+    whole, writes, writing = tmp_path / "whole", [], files.writing
+    monkeypatch.setattr(files, "writing", lambda url: writes.append(url) or writing(url))
+    best = train(whole, lesson)
+    assert json.loads((whole / "scores.json").read_text())["best_epoch"] == 2
+    assert best == json.loads((whole / "best.safetensors").read_text())
+    assert best < json.loads((whole / "last.safetensors").read_text())
+    assert [step for step, _ in curves(whole)["val/overall"]] == [3, 6, 9, 12]
+    assert not (whole / "state.pt").exists()
+
+    for last in range(len(writes)):
+        left = iter(range(last))
+
+        def dying(url, left=left):
+            if next(left, None) is None:
+                raise Killed
+            return writing(url)
+
+        monkeypatch.setattr(files, "writing", dying)
+        with pytest.raises(Killed):
+            train(folder := tmp_path / str(last), lesson)
+        monkeypatch.setattr(files, "writing", writing)
+        assert train(folder, lesson) == best
+        assert curves(folder) == curves(whole)
+        for name in ("last.safetensors", "scores.json"):
+            assert (folder / name).read_text() == (whole / name).read_text()
+
+
+def test_a_loss_that_is_not_finite_names_its_examples(tmp_path):
+    lesson = Lesson(Mean, Numbers([1.0, 2.0, math.nan, 4.0]))
+    with pytest.raises(StaError, match=r"error loss is not finite on example 2\. .*mean\.learning"):
+        train(tmp_path, lesson, replace(SETTINGS, micro_batch=1))
+
+
+def test_mixed_precision_reaches_the_model(tmp_path):
+    kinds = set()
+
+    class Watched(Mean):
+        def losses(self, batch):
+            kinds.add((torch.ones(1, 1) @ torch.ones(1, 1)).dtype)
+            return super().losses(batch)
+
+    train(tmp_path, Lesson(Watched, Numbers([1.0])), precision="bf16")
+    assert kinds == {torch.bfloat16}
+
+
+def test_a_damaged_state_is_named(tmp_path):
+    (tmp_path / "state.pt").write_bytes(b"half")
+    with pytest.raises(StaError, match=r"state\.pt is damaged"):
+        train(tmp_path, Lesson(Mean, Numbers([1.0])))
