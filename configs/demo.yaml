@@ -26,8 +26,8 @@ candidates: {batch_size: 32}
 siamese: {trunk: small, size: 128, pairs: 1500, near_seconds: 0.5}
 zones: {fps: 1}
 encoder: {model: small, size: 48, frames: 1}
-detector: {model: small, size: 96}
-forecaster: {frames: 4, seconds: 0.5, width: 64, depth: 2, heads: 4, latent: 2}
+detector: {model: trained, trunk: small, size: 96}
+forecaster: {frames: 4, seconds: 0.5, trunk: small, size: 32, width: 64, depth: 2, heads: 4, latent: 2}
 # Chosen on seed 0.
 fusion: {affordance_nouns: 0.5, affordance_verbs: 0.5, hotspot_width: 0.05}
 train:

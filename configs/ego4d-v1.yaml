@@ -6,3 +6,6 @@ staformer:
   pooling: frame_guided
   fusion: dual
 encoder: {model: egovlp, frames: 16}
+# The rule and the constants of the authors' code for this dataset.
+affordances: {rule: released, reach: 1.5}
+fusion: {affordance_nouns: 2, affordance_verbs: 2, affordance_background: absent}

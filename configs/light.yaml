@@ -1,4 +1,4 @@
-# Real footage on a CPU: pretrained DINOv2-small, SigLIP, DETR and ResNet-18, and small sizes.
+# Real footage on a CPU: pretrained DINOv2-small, SigLIP, OWL-ViT and ResNet-18, and small sizes.
 staformer:
   still_size: 224
   image_encoder: facebook/dinov2-small
@@ -22,7 +22,7 @@ staformer:
 siamese: {size: 128, pairs: 400}
 encoder: {frames: 1}
 detector: {size: 360}
-forecaster: {frames: 3, seconds: 0.4, width: 64, depth: 2, heads: 4, latent: 2}
+forecaster: {frames: 2, seconds: 0.25, size: 64, width: 64, depth: 2, heads: 4, latent: 2}
 train:
   staformer:
     epochs: 50

@@ -14,6 +14,8 @@ from sta_core.evaluation.submission import OFFICIAL_VERSION
 from sta_core.settings.loading import load_settings
 from sta_core.store import files
 from sta_flows.commands import Request, perform
+from sta_flows.single import hands as hands
+from sta_flows.single import zones as zones
 from sta_tasks.jobs import Job, Place, Runner
 
 log = logging.getLogger(__name__)
@@ -33,13 +35,19 @@ def train(model: str, *settings: str, manifest: Url, store: Url = "sta-store") -
 def import_weights(
     model: str, file: Url, *settings: str, store: Url = "sta-store", verify: Url | None = None
 ) -> dict[str, Any]:
-    """Convert the authors' file. The val split of the manifest `verify` settles its quirks."""
-    request: Request = {
-        **_request("import", store, settings, verify),
-        "model": model,
-        "file": files.absolute(file),
-    }
+    """Convert the authors' egovlp, staformer or zones checkpoint. `verify` is a manifest."""
+    request = _request("import", store, settings, verify)
+    request["model"], request["file"] = model, files.absolute(file)
     return _launch(request) if verify else perform(request, Runner())
+
+
+def import_database(
+    nodes: Url, *settings: str, manifest: Url, store: Url = "sta-store"
+) -> dict[str, Any]:
+    """Convert the authors' only_nodes.json, and the two descriptor files beside it."""
+    request = _request("import", store, settings, manifest)
+    request["model"], request["file"] = "database", files.absolute(nodes)
+    return perform(request, Runner())
 
 
 def rebuild(*settings: str, manifest: Url, store: Url = "sta-store") -> dict[str, Any]:
@@ -65,10 +73,45 @@ def submit(
             "The public evaluator refuses version %s; check that your server takes it", version
         )
     if out:
-        kind, url = kinds[os.path.splitext(out)[1].lower()], files.absolute(out)
-        files.write_bytes(url, files.read_bytes(result["outputs"][kind]))
-        result["outputs"][kind] = url
+        _deliver(result, kinds[os.path.splitext(out)[1].lower()], out)
     return result
+
+
+def tune(
+    *settings: str, manifest: Url, store: Url = "sta-store", out: Url | None = None
+) -> dict[str, Any]:
+    """Fit fusion on half of the val videos. `out`, a .yaml, gets a copy of the preset."""
+    if out and not os.fspath(out).lower().endswith((".yaml", ".yml")):
+        raise StaError(f"{out} must end in .yaml, or it cannot be given as settings")
+    result = _launch(_request("tune", store, settings, manifest))
+    if out:
+        _deliver(result, "preset", out)
+    return result
+
+
+def report(
+    *settings: str,
+    manifest: Url,
+    store: Url = "sta-store",
+    out: Url | None = None,
+    video: str | None = None,
+) -> dict[str, Any]:
+    """As `run`, with a copy of its page at `out`. With a `video`'s id, `out` is an MP4 of that."""
+    suffix = ".mp4" if video else ".html"
+    if out and not os.fspath(out).lower().endswith(suffix):
+        raise StaError(f"{out} must end in {suffix}")
+    request = _request("run", store, settings, manifest)
+    if video:
+        request["video"] = video
+    result = _launch(request)
+    if out:
+        _deliver(result, "video" if video else "report", out)
+    return result
+
+
+def hotspots(*settings: str, manifest: Url, store: Url = "sta-store") -> dict[str, Any]:
+    """Score the forecaster on the val split, beside two baselines."""
+    return _launch(_request("hotspots", store, settings, manifest))
 
 
 def doctor(
@@ -100,6 +143,11 @@ class _Planner(Runner):
 class _Observer(_Planner):
     def publish(self, url: str) -> None:
         """Looking changes nothing."""
+
+
+def _deliver(result: dict[str, Any], output: str, out: Url) -> None:
+    files.copy(result["outputs"][output], url := files.absolute(out))
+    result["outputs"][output] = url
 
 
 def _request(

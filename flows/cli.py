@@ -32,6 +32,7 @@ Store = Annotated[str, typer.Option(metavar="URL", help="A folder, or any fsspec
 ManifestUrl = Annotated[str, typer.Option(metavar="URL", help="What `sta ingest` wrote.")]
 Out = Annotated[str, typer.Option(metavar="MANIFEST", help="The folder to write.")]
 VideoFolder = Annotated[str | None, typer.Option(help="The videos' folder, if it is elsewhere.")]
+Picture = Annotated[str, typer.Option(help="The .png to write.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 
@@ -123,23 +124,25 @@ def train(
 
 @app.command("import")
 def import_weights(
-    model: Annotated[str, typer.Argument(help="egovlp or staformer.")],
-    file: Annotated[str, typer.Argument(help="The authors' checkpoint.")],
+    model: Annotated[str, typer.Argument(help="egovlp, staformer, zones or database.")],
+    file: Annotated[str, typer.Argument(help="The authors' checkpoint, or their only_nodes.json.")],
     settings: Layers = None,
     store: Store = "sta-store",
     verify: Annotated[
         str | None, typer.Option(metavar="MANIFEST", help="Try its uncertain settings on val.")
     ] = None,
+    manifest: Annotated[str | None, typer.Option(metavar="URL", help="For a database.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Convert released weights, without running code from them."""
     from sta_flows import api
 
-    _report(
-        lambda: api.import_weights(model, file, *settings or (), store=store, verify=verify),
-        printing.flow,
-        as_json,
-    )
+    def convert() -> dict[str, Any]:
+        if model == "database" and manifest:
+            return api.import_database(file, *settings or (), manifest=manifest, store=store)
+        return api.import_weights(model, file, *settings or (), store=store, verify=verify)
+
+    _report(convert, printing.flow, as_json)
 
 
 @app.command()
@@ -191,6 +194,97 @@ def submit(
 
 
 @app.command()
+def tune(
+    manifest: ManifestUrl,
+    settings: Layers = None,
+    store: Store = "sta-store",
+    out: Annotated[str | None, typer.Option(help="Also copy the preset to this .yaml.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fit fusion and decoding on half of the val videos, and score the other half."""
+    from sta_flows import api
+
+    _report(
+        lambda: api.tune(*settings or (), manifest=manifest, store=store, out=out),
+        printing.flow,
+        as_json,
+    )
+
+
+@app.command()
+def report(
+    manifest: ManifestUrl,
+    settings: Layers = None,
+    store: Store = "sta-store",
+    out: Annotated[str | None, typer.Option(help="Also copy it to this .html or .mp4.")] = None,
+    video: Annotated[
+        str | None, typer.Option(help="Draw this video's predictions as an MP4.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a run's page, or draw its predictions onto a video."""
+    from sta_flows import api
+
+    _report(
+        lambda: api.report(*settings or (), manifest=manifest, store=store, out=out, video=video),
+        printing.flow,
+        as_json,
+    )
+
+
+@app.command()
+def hotspots(
+    manifest: ManifestUrl,
+    settings: Layers = None,
+    store: Store = "sta-store",
+    as_json: AsJson = False,
+) -> None:
+    """Score the forecaster's paths and hotspots, beside two baselines."""
+    from sta_flows import api
+
+    _report(
+        lambda: api.hotspots(*settings or (), manifest=manifest, store=store),
+        printing.flow,
+        as_json,
+    )
+
+
+@app.command()
+def zones(
+    video: str,
+    settings: Layers = None,
+    out: Picture = "zones.png",
+    store: Store = "sta-store",
+    as_json: AsJson = False,
+) -> None:
+    """Group any video's frames by place, and draw the zones."""
+    from sta_flows import single
+
+    _report(
+        lambda: single.zones(video, *settings or (), out=out, store=store), printing.zones, as_json
+    )
+
+
+@app.command()
+def hands(
+    file: Annotated[str, typer.Argument(help="A video or an image.")],
+    settings: Layers = None,
+    every: Annotated[float, typer.Option(help="Seconds between a video's frames.")] = 1.0,
+    out: Picture = "hands.png",
+    store: Store = "sta-store",
+    as_json: AsJson = False,
+) -> None:
+    """Find hands and objects, and draw them."""
+    from sta_flows import single
+
+    _report(
+        lambda: single.hands(file, *settings or (), every=every, out=out, store=store),
+        printing.hands,
+        as_json,
+    )
+
+
+@app.command()
 def doctor(
     manifest: ManifestUrl,
     settings: Layers = None,
@@ -210,11 +304,21 @@ def doctor(
 
 
 @app.command()
-def evaluate(predictions: str, annotations: str, as_json: AsJson = False) -> None:
+def evaluate(
+    predictions: str,
+    annotations: str,
+    against: Annotated[str | None, typer.Option(help="Other predictions to compare with.")] = None,
+    classes: Annotated[bool, typer.Option("--classes", help="Also print each noun's AP.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """Score a submission (JSON or ZIP) or a run's Parquet file."""
     from sta_core import evaluation
 
-    _report(lambda: evaluation.evaluate(predictions, annotations), printing.scores, as_json)
+    _report(
+        lambda: evaluation.evaluate(predictions, annotations, against),
+        lambda result: printing.scores(result, classes),
+        as_json,
+    )
 
 
 @app.command()

@@ -9,10 +9,12 @@ from sta_core.datasets.manifest import Manifest
 from sta_core.errors import StaError
 from sta_core.settings.loading import load_settings
 from sta_flows.demo import demo
+from sta_flows.hotspots import score_hotspots
 from sta_flows.importing import import_file
-from sta_flows.predict import predict
+from sta_flows.predict import predict, predict_and_film
 from sta_flows.rebuild import rebuild
 from sta_flows.train import train
+from sta_flows.tune import tune
 from sta_tasks.jobs import Runner
 from sta_tasks.workspace import Workspace
 
@@ -24,6 +26,7 @@ class Request(TypedDict):
     manifest: NotRequired[str]
     model: NotRequired[str]
     file: NotRequired[str]
+    video: NotRequired[str]
 
 
 def perform(request: Request, runner: Runner) -> dict[str, Any]:
@@ -52,8 +55,14 @@ def _dispatch(request: Request, runner: Runner) -> dict[str, Any]:
         return train(space, runner, request["model"])
     if command == "rebuild":
         return rebuild(space, runner)
+    if command == "hotspots":
+        return score_hotspots(space, runner)
+    if command == "tune":
+        return tune(space, runner)
     if command == "submit":
         return predict(space, runner, ("test",))
+    if video := request.get("video"):
+        return predict_and_film(space, runner, video)
     return predict(space, runner)
 
 

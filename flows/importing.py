@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sta_core.affordances.database import read_database
 from sta_core.errors import StaError
 from sta_core.evaluation.metric import METRICS
 from sta_core.released.quirks import REPORTED_OVERALL, alternatives
@@ -29,7 +30,13 @@ def import_file(
     runner: Runner,
     space: Workspace | None,
 ) -> dict[str, Any]:
-    """With a `space`, its validation samples settle the uncertain settings first."""
+    """A database needs a `space` for its classes. For STAformer, it settles the quirks."""
+    if model == "database":
+        if not space:
+            raise StaError("`sta import database` needs --manifest, for the classes")
+        runner.run("import", [job := importing.database_import_job(space, file)], "driver")
+        runner.publish(job.url)
+        return {"zones": read_database(job.url).zones, "outputs": {model: job.url}}
     if space and model != "staformer":
         raise StaError("Only staformer has settings to verify")
     if space and not space.manifest.has_labels("val"):
@@ -55,7 +62,10 @@ def _verify(
     samples = space.manifest.samples_of("val").sort("video", "frame")
     steps = np.linspace(0, len(samples) - 1, space.settings.weights.verify_samples).round()
     samples = samples[np.unique(steps).astype(int)]
-    shards, labels = space.cut(samples), space.manifest.labels.join(samples, on="uid", how="semi")
+    shards, labels = (
+        space.cut(samples),
+        results.scored_labels(space, "val").join(samples, on="uid", how="semi"),
+    )
     check_resolution(space, shards, weights.settings)
     stills, clips = (space.view(shards, view(weights.settings)) for view in (still_view, clip_view))
     runner.run("frames", frame_jobs(views.archive for views in stills + clips))

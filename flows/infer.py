@@ -16,7 +16,7 @@ from sta_tasks.candidates import candidate_jobs, ensemble_jobs, listing_job
 from sta_tasks.frames import frame_jobs
 from sta_tasks.fusion import Sources
 from sta_tasks.hotspots import hand_jobs, hotspot_jobs
-from sta_tasks.jobs import Job, Place, Runner
+from sta_tasks.jobs import Job, Place, Runner, parts_of
 from sta_tasks.workspace import Workspace
 
 
@@ -29,6 +29,7 @@ class Inference:
     stages: dict[str, list[Job]]
     models: dict[str, Weights[Any]]
     database: Database | None
+    stills: list[Clips]
 
     @property
     def trained_on(self) -> dict[str, int]:
@@ -50,8 +51,9 @@ class _Plan:
         return views
 
     def add(self, stage: str, jobs: list[Job], place: Place) -> list[Job]:
+        """Gives one job for each shard, however the work is grouped."""
         self.steps.append((stage, jobs, place))
-        return jobs
+        return parts_of(jobs)
 
 
 def infer(space: Workspace, runner: Runner, split: str) -> Inference:
@@ -68,7 +70,7 @@ def infer(space: Workspace, runner: Runner, split: str) -> Inference:
     classes, plan = space.manifest.classes or staformers[0].classes, _Plan(space, shards)
     models = {f"staformer {i + 1}" if i else "staformer": w for i, w in enumerate(staformers)}
     if listed:
-        candidates = plan.add("candidates", [listing_job(space, shards)], "driver")[0].parts()
+        candidates = plan.add("candidates", [listing_job(space, shards)], "driver")
     else:
         candidates = _plan_candidates(plan, staformers)
     database = priors = hotspots = None
@@ -79,20 +81,20 @@ def infer(space: Workspace, runner: Runner, split: str) -> Inference:
         embeddings = plan.add(
             "embeddings", embedding_jobs(space, models["encoder"], views), "model"
         )
-        priors = plan.add("priors", prior_jobs(space, database, shards, embeddings), "worker")
+        priors = plan.add("priors", prior_jobs(space, database, shards, embeddings), "model")
     if hotspot_models:
         detector, forecaster = models["hands"], models["hotspots"] = hotspot_models
         observed = plan.view(hands_view(detector.settings, forecaster.settings))
-        hands = plan.add("hands", hand_jobs(space, detector, observed), "model")
+        hands = plan.add("hands", *hand_jobs(space, detector, observed))
         hotspots = plan.add("hotspots", hotspot_jobs(space, forecaster, observed, hands), "model")
 
     runner.run("frames", frame_jobs(views.archive for views in plan.views))
     for step in plan.steps:
         runner.run(*step)
     sources = Sources(shards, candidates, priors, hotspots, listed)
-    return Inference(
-        classes, sources, {name: jobs for name, jobs, _ in plan.steps}, models, database
-    )
+    stages = {name: parts_of(jobs) for name, jobs, _ in plan.steps}
+    stills = [] if listed else plan.views[: len(shards)]
+    return Inference(classes, sources, stages, models, database, stills)
 
 
 def _plan_candidates(plan: _Plan, staformers: list[Weights[StaformerSettings]]) -> list[Job]:

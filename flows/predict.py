@@ -1,50 +1,86 @@
-"""Predict a split, score it where it has labels, and write its submission."""
+"""Predict a split, score it where it has labels, and write its submission and its report."""
 
+from difflib import get_close_matches
 from typing import Any
 
 from sta_core.errors import StaError
+from sta_core.names import not_held_out, short_of_zones
 from sta_core.store import files
-from sta_flows.infer import infer
+from sta_core.store.schemas import SUPPORT
+from sta_flows.infer import Inference, infer
 from sta_tasks import results
 from sta_tasks.fusion import fusion_jobs
-from sta_tasks.jobs import Runner
+from sta_tasks.jobs import Job, Runner
+from sta_tasks.report import Report
 from sta_tasks.workspace import Workspace
 
 
 def predict(
-    space: Workspace, runner: Runner, splits: tuple[str, ...] = ("val", "test")
+    space: Workspace,
+    runner: Runner,
+    splits: tuple[str, ...] = ("val", "test"),
+    notes: tuple[str, ...] = (),
 ) -> dict[str, Any]:
+    """`notes` head the report."""
     split = choose_split(space, splits)
-    found, labels = infer(space, runner, split), space.manifest.labels_of(split)
-    classes, shards, hotspots = found.classes, found.sources.shards, found.sources.hotspots
-    variants = ({} if labels.is_empty() else found.sources.ablations()) | {"fused": found.sources}
-    fused = {name: fusion_jobs(space, sources) for name, sources in variants.items()}
-    runner.run("fusion", [job for jobs in fused.values() for job in jobs])
-
-    uids = [uid for shard in shards for uid in shard.uids]
-    tables = {
-        name: results.predictions_job(space, uids, jobs, classes, found.trained_on)
-        for name, jobs in fused.items()
-    }
-    runner.run("predictions", list(tables.values()), "driver")
+    found, labels = infer(space, runner, split), results.scored_labels(space, split)
+    tables = _fuse(space, runner, found, ablate=not labels.is_empty())
     metrics = {}
     if not labels.is_empty():
         scored = {name: results.metrics_job(space, table, labels) for name, table in tables.items()}
         runner.run("metrics", list(scored.values()), "driver")
         metrics = {name: files.read_json(job.url) for name, job in scored.items()}
-    submission = results.submission_job(space, tables["fused"], uids, classes)
-    annotations = results.annotations_job(space, split, classes)
+        notes += (not_held_out(found.trained_on),) * bool(found.trained_on)
+    submission = results.submission_job(space, tables["fused"], found.sources.uids, found.classes)
+    annotations = results.annotations_job(space, split, found.classes)
     runner.run("submission", [submission, annotations], "driver")
-    report = results.report_job(space, shards, fused["fused"], hotspots, labels, classes)
-    runner.run("report", [report], "driver")
+    result: dict[str, Any] = {"split": split, "metrics": metrics, "trained_on": found.trained_on}
     outputs = {
         "predictions": tables["fused"].url,
         "submission": submission.url,
         "zip": submission.outputs[1],
         "annotations": annotations.url,
-        "report": report.url,
     }
-    return {"split": split, "metrics": metrics, "trained_on": found.trained_on, "outputs": outputs}
+    if found.database:
+        runner.run(
+            "support",
+            [support := results.support_job(space, found.database, found.sources)],
+            "driver",
+        )
+        outputs["support"] = support.url
+        result["short_of_zones"] = short = SUPPORT.header(support.url)["short_of_zones"]
+        notes += (short_of_zones(short),) * bool(short)
+    forecaster = found.models.get("hotspots")
+    report = Report(
+        split,
+        found.classes,
+        found.sources,
+        space.settings.fusion,
+        outputs["predictions"],
+        labels,
+        metrics,
+        found.stills,
+        found.stages.get("hands", []),
+        forecaster.settings.min_score if forecaster else 0,
+        found.database.url if found.database else "",
+        outputs.get("support", ""),
+        notes,
+    ).job(space.store, runner.stages)
+    runner.run("report", [report], "driver")
+    return {**result, "outputs": {**outputs, "report": report.url}}
+
+
+def predict_and_film(space: Workspace, runner: Runner, video: str) -> dict[str, Any]:
+    split = choose_split(space, ("val", "test"))
+    names = sorted({shard.video.video for shard in space.shards(split)})
+    if video not in names:
+        close = ", ".join(get_close_matches(video, names, cutoff=0))
+        raise StaError(f"The {split} split has no video {video!r}. Did you mean {close}?")
+    result = predict(space, runner)
+    film = results.film_job(space, split, video, result["outputs"]["predictions"])
+    runner.run("video", [film], "driver")
+    result["outputs"]["video"] = film.url
+    return result
 
 
 def choose_split(space: Workspace, splits: tuple[str, ...]) -> str:
@@ -57,3 +93,17 @@ def choose_split(space: Workspace, splits: tuple[str, ...]) -> str:
         f"The manifest has no {' or '.join(splits)} samples. "
         f"Ingest them, or choose another split: split={next(iter(present))}."
     )
+
+
+def _fuse(space: Workspace, runner: Runner, found: Inference, ablate: bool) -> dict[str, Job]:
+    """Each variant's predictions for the whole split."""
+    variants = (found.sources.ablations() if ablate else {}) | {"fused": found.sources}
+    fused = {name: fusion_jobs(space, sources) for name, sources in variants.items()}
+    runner.run("fusion", [job for jobs in fused.values() for job in jobs])
+    uids = found.sources.uids
+    tables = {
+        name: results.predictions_job(space, uids, jobs, found.classes, found.trained_on)
+        for name, jobs in fused.items()
+    }
+    runner.run("predictions", list(tables.values()), "driver")
+    return tables

@@ -3,13 +3,10 @@
 import json
 from typing import Any
 
-METRICS = {"noun": "Noun", "noun_verb": "Noun+Verb", "noun_ttc": "Noun+TTC", "overall": "Overall"}
-VARIANTS = {
-    "model": "model alone",
-    "affordances": "with affordances",
-    "hotspots": "with hotspots",
-    "fused": "with both",
-}
+from sta_core import names
+from sta_core.names import METRIC_NAMES as METRICS
+
+FORECAST_NAMES = ("ADE", "FDE", "Best ADE", "Best FDE", "SIM", "AUC-J", "NSS")
 Result = dict[str, Any]
 
 
@@ -22,15 +19,19 @@ def flow(result: Result) -> str:
     parts = [_table(rows)]
     if "zones" in result:
         parts.append(f"The database holds {result['zones']} zones.")
-    if metrics := dict(result.get("metrics", {})):
-        if len(metrics) < len(VARIANTS):
-            del metrics["fused"]  # With a module off, it repeats another row.
-        named = {VARIANTS[variant]: figures for variant, figures in metrics.items()}
+    if metrics := names.distinct_variants(result.get("metrics", {})):
+        named = {names.VARIANT_NAMES[variant]: figures for variant, figures in metrics.items()}
         parts.append(_metrics(f"Top-5 mAP, {result['split']}", named))
-        if trained_on := result["trained_on"]:
-            from sta_core.evaluation.scoring import not_held_out
-
-            parts.append(not_held_out(trained_on))
+    if result.get("trained_on") and (metrics or "tuned" in result):
+        parts.append(names.not_held_out(result["trained_on"]))
+    if short := result.get("short_of_zones"):
+        parts.append(names.short_of_zones(short))
+    if "forecasts" in result:
+        parts.append(_forecasts(result["forecasts"]))
+    if held_out := result.get("held_out"):
+        parts.append("\n".join(f"{key}={value}" for key, value in result["tuned"].items()))
+        title = f"{len(result['held_out_videos'])} videos not fitted on"
+        parts.append(_metrics(title, held_out, intervals=True))
     if "verified" in result:
         parts.append(_verification(result["verified"]))
     if "random_listing" in result:
@@ -38,12 +39,34 @@ def flow(result: Result) -> str:
             "These figures are from generated data. Listing every true object in random order "
             f"scores {result['random_listing']:.2f} on Noun."
         )
-    parts.append("\n".join(f"{name}: {url}" for name, url in result["outputs"].items()))
+    return "\n\n".join([*parts, _outputs(result)])
+
+
+def zones(result: Result) -> str:
+    rows = [
+        [str(zone), str(len(frames := found["frames"])), str(frames[0]), str(frames[-1])]
+        for zone, found in enumerate(result["zones"])
+    ]
+    return f"{_table([['Zone', 'Frames', 'First', 'Last'], *rows])}\n\n{_outputs(result)}"
+
+
+def hands(result: Result) -> str:
+    def described(hand: Result) -> str:
+        return f"{hand['side']}{' (in contact)' * hand['contact']}"
+
+    rows = [
+        [str(f["frame"]), ", ".join(map(described, f["hands"])) or "none", str(len(f["objects"]))]
+        for f in result["frames"]
+    ]
+    return f"{_table([['Frame', 'Hands', 'Objects'], *rows])}\n\n{_outputs(result)}"
+
+
+def scores(result: Result, by_class: bool = False) -> str:
+    parts = [_metrics("Top-5 mAP", {"all ground truth": result}, intervals=True)]
+    if by_class:
+        rows = [[c["name"], str(c["labels"]), *_figures(c)] for c in result["classes"]]
+        parts.append(_table([["Noun", "Labels", *METRICS.values()], *rows]))
     return "\n\n".join(parts)
-
-
-def scores(result: Result) -> str:
-    return _metrics("Top-5 mAP", {"all ground truth": result})
 
 
 def faults(result: Result) -> str:
@@ -76,6 +99,17 @@ def settings(result: Result) -> str:
     return "\n".join(lines)
 
 
+def _outputs(result: Result) -> str:
+    return "\n".join(f"{name}: {url}" for name, url in result["outputs"].items())
+
+
+def _forecasts(scores: Result) -> str:
+    rows = [[f"{scores['paths']} paths, {scores['contacts']} contacts", *FORECAST_NAMES]]
+    for method, values in scores["methods"].items():
+        rows.append([method, *("-" if v is None else f"{v:.3f}" for v in values.values())])
+    return _table(rows)
+
+
 def _verification(verified: Result) -> str:
     rows = [[f"Top-5 mAP, {verified['samples']} samples", *METRICS.values(), ""]]
     first = verified["trials"][0]["quirks"]
@@ -83,7 +117,7 @@ def _verification(verified: Result) -> str:
         changes = [
             f"{name}={on}".lower() for name, on in trial["quirks"].items() if on != first[name]
         ]
-        figures = [f"{trial[metric]:.2f}" for metric in METRICS]
+        figures = _figures(trial)
         rows.append(
             [" ".join(changes) or "as published", *figures, "kept" * (index == verified["kept"])]
         )
@@ -93,15 +127,29 @@ def _verification(verified: Result) -> str:
     )
 
 
-def _metrics(title: str, named: dict[str, Result]) -> str:
+def _metrics(title: str, named: dict[str, Result], intervals: bool = False) -> str:
     rows, note = [[title, *METRICS.values()]], ""
     for name, figures in named.items():
-        rows.append([name, *(f"{figures[metric]:.2f}" for metric in METRICS)])
+        rows.append([name, *_figures(figures)])
+        rows += _interval(figures) * intervals
         if any(figures["leaderboard"][metric] != figures[metric] for metric in METRICS):
-            official = (f"{figures['leaderboard'][metric]:.2f}" for metric in METRICS)
-            rows.append(["  leaderboard script", *official])
+            rows.append(["  leaderboard script", *_figures(figures["leaderboard"])])
             note = "\nThe leaderboard script ignores the truth of samples without a prediction."
+        if difference := figures.get("difference"):
+            rows += [["difference", *_figures(difference, "+")], *_interval(difference)]
     return _table(rows) + note
+
+
+def _figures(figures: Result, sign: str = "") -> list[str]:
+    return [f"{figures[metric]:{sign}.2f}" for metric in METRICS]
+
+
+def _interval(figures: Result) -> list[list[str]]:
+    """One video gives none."""
+    if not figures["intervals"]:
+        return []
+    bounds = (figures["intervals"][metric] for metric in METRICS)
+    return [["  95% interval", *(f"{low:.2f} to {high:.2f}" for low, high in bounds)]]
 
 
 def _table(rows: list[list[str]]) -> str:

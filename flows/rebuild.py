@@ -22,7 +22,7 @@ def rebuild(space: Workspace, runner: Runner) -> dict[str, Any]:
     archives = zone_frames(space, siamese.settings)
     views = space.view(shards, encoder_view(encoder.settings))
     zones, embeddings = zone_jobs(space, siamese, archives), embedding_jobs(space, encoder, views)
-    descriptors = descriptor_jobs(space, encoder, zones, embeddings)
+    descriptors = descriptor_jobs(space, encoder, archives, zones, embeddings)
     database = database_job(space, encoder, descriptors)
 
     runner.run("frames", frame_jobs(archives + [clips.archive for clips in views]))

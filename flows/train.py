@@ -7,13 +7,14 @@ import polars as pl
 
 from sta_core.datasets.checks import sample_uid
 from sta_core.errors import StaError
-from sta_core.settings.models import SMALL
+from sta_core.settings.models import SMALL, TRAINED
 from sta_core.video.archive import Archive
 from sta_core.video.shards import Clips
 from sta_core.video.views import View, clip_view, encoder_view, hands_view, still_view
+from sta_flows.hotspots import look_ahead
 from sta_tasks import training
 from sta_tasks.frames import frame_jobs
-from sta_tasks.hotspots import hand_jobs
+from sta_tasks.hotspots import future_views
 from sta_tasks.jobs import Job, Runner
 from sta_tasks.requirements import check_resolution, find_detector, find_start, require_labels
 from sta_tasks.workspace import Workspace
@@ -44,9 +45,11 @@ def train(space: Workspace, runner: Runner, model: str) -> dict[str, Any]:
 def _needed(space: Workspace) -> list[str]:
     settings, fusion = space.settings, space.settings.fusion
     wanted = {
-        "zones": fusion.affordances,
+        "zones": fusion.affordances and settings.siamese.head != "cosine",
         "encoder": fusion.affordances and settings.encoder.model == SMALL,
-        "hands": fusion.hotspots and settings.detector.model == SMALL,
+        "hands": fusion.hotspots
+        and settings.detector.model == TRAINED
+        and not settings.hotspots.detections,
         "hotspots": fusion.hotspots,
         "staformer": True,
     }
@@ -62,14 +65,16 @@ def _plan(space: Workspace, name: str, together: list[str]) -> Plan:
     if name == "staformer":
         return _staformer_plan(space)
     if name == "zones":
+        if settings.siamese.head == "cosine":
+            raise StaError("siamese.head=cosine needs no training")
         archives = zone_frames(space, settings.siamese)
         return _ready(archives, training.siamese_job(space, archives))
     if name == "encoder":
-        _require_small("encoder", settings.encoder.model)
+        _require("encoder.model", settings.encoder.model, SMALL)
         views = view(encoder_view(settings.encoder))
         return _ready(_archives(views), training.encoder_job(space, views))
     if name == "hands":
-        _require_small("detector", settings.detector.model)
+        _require("detector.model", settings.detector.model, TRAINED)
         labels = _hand_labels(space)
         boxed = space.cut(labels.select("uid", "video", "frame").unique())
         views = space.view(boxed, hands_view(settings.detector))
@@ -77,7 +82,8 @@ def _plan(space: Workspace, name: str, together: list[str]) -> Plan:
     if name == "hotspots":
         detector = settings.detector if "hands" in together else find_detector(space).settings
         views = view(hands_view(detector, settings.forecaster))
-        return _archives(views), lambda runner: _forecaster_job(space, runner, views)
+        later = future_views(space, space.shards("train"), detector, settings.forecaster)
+        return _archives(views + later), lambda runner: _forecaster_job(space, runner, views, later)
     raise StaError(f"{name!r} is not a model. Choose from {', '.join(MODELS)} or all.")
 
 
@@ -99,11 +105,12 @@ def _staformer_plan(space: Workspace) -> Plan:
     return _ready(_archives(needed), job)
 
 
-def _forecaster_job(space: Workspace, runner: Runner, views: list[Clips]) -> Job:
+def _forecaster_job(
+    space: Workspace, runner: Runner, views: list[Clips], later: list[Clips]
+) -> Job:
     detector = find_detector(space)
-    hands = hand_jobs(space, detector, views)
-    runner.run("hands", hands, "model")
-    return training.forecaster_job(space, detector, views, hands)
+    hands, futures = look_ahead(space, runner, detector, space.settings.forecaster, views, later)
+    return training.forecaster_job(space, detector, views, hands, futures)
 
 
 def _hand_labels(space: Workspace) -> pl.DataFrame:
@@ -112,15 +119,15 @@ def _hand_labels(space: Workspace) -> pl.DataFrame:
     )
     if labels.is_empty():
         raise StaError(
-            "The small detector learns from fho_scod_train.json, and the manifest has none of "
+            "The detector learns from fho_scod_train.json, and the manifest has none of "
             "its boxes on training videos. Ingest with that file, or use a pretrained detector."
         )
     return labels.with_columns(sample_uid())
 
 
-def _require_small(section: str, model: str) -> None:
-    if model != SMALL:
-        raise StaError(f"{model} is pretrained. To train a small one, set {section}.model={SMALL}.")
+def _require(key: str, value: str, trainable: str) -> None:
+    if value != trainable:
+        raise StaError(f"{value} needs no training. To train another, set {key}={trainable}.")
 
 
 def _ready(archives: list[Archive], job: Job) -> Plan:

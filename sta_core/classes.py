@@ -34,3 +34,12 @@ class Classes:
                     names = ("absent" if name is None else repr(name) for name in (one, another))
                     return f"{kind} {index} is {' against '.join(names)}"
         return None
+
+
+def short_name(name: str) -> str:
+    """Ego4D writes classes as `cutting_board_(board,_slab)`."""
+    return name.partition("_(")[0]
+
+
+def plain_name(name: str) -> str:
+    return short_name(name).replace("_", " ")

@@ -8,5 +8,6 @@ TABLE_ROWS = 5_000_000
 PICKLE_BYTES = 2**27
 PICKLE_RECORDS = 500_000
 SUBMISSION_BYTES = 8 * 2**30
+IMAGE_BYTES = 2**28
 CHECKPOINT_BYTES = 16 * 2**30
 JSON_DEPTH = 1024  # orjson's own, which the streaming reader matches

@@ -1,19 +1,24 @@
 """The stages of the affordance memory: embeddings, descriptors, the database and priors."""
 
 from collections import defaultdict
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 
 from sta_core.affordances.database import Database, write_database
 from sta_core.affordances.moments import describe_moments
-from sta_core.datasets.manifest import Video, videos_in
+from sta_core.report.pictures import jpeg
 from sta_core.settings.models import EGOVLP, SMALL, EgoVlpSettings, EncoderSettings
-from sta_core.store.keys import table_key
+from sta_core.settings.pipeline import Settings
+from sta_core.store import files
+from sta_core.store.keys import keyed_url, table_key
 from sta_core.store.schemas import DATABASE, EMBEDDINGS, PRIORS, ZONES
 from sta_core.store.tables import matrix
 from sta_core.store.weights import Weights, read_weights
+from sta_core.video.archive import Archive
 from sta_core.video.shards import Clips, Shard
 from sta_tasks.jobs import Job, keyed_job, shard_job
 from sta_tasks.workspace import Workspace
@@ -23,6 +28,9 @@ if TYPE_CHECKING:
     from sta_core.encoders.protocols import JointEncoder
 
 VERSION = 1
+THUMBNAIL_WIDTH = 128
+# FAISS reads the whole database for each search, so shards are searched together.
+QUERIES_A_SEARCH = 2048
 Encoder = Weights[EncoderSettings]
 
 
@@ -39,17 +47,21 @@ def embedding_jobs(space: Workspace, encoder: Encoder, views: list[Clips]) -> li
 
 
 def descriptor_jobs(
-    space: Workspace, encoder: Encoder, zones: list[Job], embeddings: list[Job]
+    space: Workspace,
+    encoder: Encoder,
+    archives: list[Archive],
+    zones: list[Job],
+    embeddings: list[Job],
 ) -> list[Job]:
     moments = describe_moments(space.manifest).partition_by("video", as_dict=True)
     embedded: dict[str, list[Job]] = defaultdict(list)
     for job in embeddings:
         embedded[job.label].append(job)
-    videos, jobs = videos_in(space.manifest.videos), []
-    for grouping in zones:
+    jobs = []
+    for archive, grouping in zip(archives, zones, strict=True):
         if (own := moments.get((grouping.label,))) is None:
             continue
-        inputs, video = embedded[grouping.label], videos[grouping.label]
+        inputs, video = embedded[grouping.label], archive.video
         key = (
             VERSION,
             grouping.key,
@@ -59,34 +71,36 @@ def descriptor_jobs(
             video.offset,
         )
         urls = [job.url for job in inputs]
-        work = partial(_describe, encoder, video, own, grouping.url, urls, space.settings.device)
+        work = partial(_describe, encoder, archive, own, grouping.url, urls, space.settings.device)
         jobs.append(keyed_job(f"{space.store}/descriptors", key, work, grouping.label, len(own)))
     return jobs
 
 
 def database_job(space: Workspace, encoder: Encoder, descriptors: list[Job]) -> Job:
-    classes = space.manifest.classes
-    return keyed_job(
-        f"{space.store}/database",
-        (VERSION, classes, [job.key for job in descriptors]),
-        partial(
-            write_database, [job.url for job in descriptors], classes, encoder, space.settings.zones
-        ),
-    )
+    classes, urls = space.manifest.classes, [job.url for job in descriptors]
+
+    def work(url: str) -> None:
+        # Two clips of one recording each number their zones from 0.
+        zones = DATABASE.read_all(urls).with_columns(zone=pl.int_range(pl.len()).over("video"))
+        write_database(zones, classes, encoder, space.settings.zones, url)
+
+    key = (VERSION, classes, [job.key for job in descriptors])
+    return keyed_job(f"{space.store}/database", key, work)
 
 
 def prior_jobs(
     space: Workspace, database: Database, shards: list[Shard], embeddings: list[Job]
 ) -> list[Job]:
-    neighbours = space.settings.affordances.neighbours
+    """Their outputs, in order, are one for each shard."""
+    rule, groups, total = replace(space.settings.affordances, database=""), defaultdict(list), 0
+    for shard, embedded in zip(shards, embeddings, strict=True):
+        video = shard.video.recording
+        url = keyed_url(f"{space.store}/priors", VERSION, database.key, rule, embedded.key, video)
+        groups[total // QUERIES_A_SEARCH].append((embedded.url, video, url))
+        total += len(shard.uids)
     return [
-        shard_job(
-            f"{space.store}/priors",
-            (VERSION, database.key, neighbours, embedded.key, shard.video.recording),
-            partial(_recall, database, embedded.url, shard.video.recording, neighbours),
-            shard,
-        )
-        for shard, embedded in zip(shards, embeddings, strict=True)
+        Job(tuple(url for *_, url in group), partial(_recall, database, group, space.settings))
+        for group in groups.values()
     ]
 
 
@@ -112,7 +126,7 @@ def _embed(encoder: Encoder, clips: Clips, device: str, url: str) -> None:
 
 def _describe(
     encoder: Encoder,
-    video: Video,
+    archive: Archive,
     moments: pl.DataFrame,
     zones: str,
     embeddings: list[str],
@@ -122,17 +136,29 @@ def _describe(
     from sta_core.affordances.descriptors import describe_zones
 
     tables = ZONES.read(zones), EMBEDDINGS.read_all(embeddings)
-    DATABASE.write(url, describe_zones(_load(encoder, device), moments, *tables, video))
+
+    def thumbnail(frame: int) -> bytes:
+        return jpeg(archive.read(np.array(frame)), THUMBNAIL_WIDTH, archive.video.extent)
+
+    rows = describe_zones(_load(encoder, device), moments, *tables, archive.video, thumbnail)
+    DATABASE.write(url, rows)
 
 
 @lru_cache(maxsize=1)
-def _memory(database: Database) -> "Memory":
-    from sta_core.affordances.memory import Memory
+def _memory(database: Database, device: str) -> "Memory":
+    from sta_core.affordances.memory import COLUMNS, Memory
 
-    return Memory(DATABASE.read(database.url), database.classes)
+    return Memory(DATABASE.read(database.url, COLUMNS), database.classes, on_gpu=device != "cpu")
 
 
-def _recall(database: Database, embeddings: str, video: str, neighbours: int, url: str) -> None:
-    queries = EMBEDDINGS.read(embeddings)
-    priors = _memory(database).recall(matrix(queries["embedding"]), video, neighbours)
-    PRIORS.write(url, {"uid": queries["uid"].to_list(), **priors})
+def _recall(database: Database, group: list[tuple[str, str, str]], settings: Settings) -> None:
+    """`group` has each shard's embeddings, recording and output."""
+    missing = [shard for shard in group if not files.exists(shard[2])]
+    tables = [EMBEDDINGS.read(embeddings) for embeddings, _, _ in missing]
+    queries = [
+        (matrix(table["embedding"]), video)
+        for table, (_, video, _) in zip(tables, missing, strict=True)
+    ]
+    found = _memory(database, settings.device).recall(queries, settings.affordances)
+    for table, (_, _, url), priors in zip(tables, missing, found, strict=True):
+        PRIORS.write(url, {"uid": table["uid"].to_list(), **priors})

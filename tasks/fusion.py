@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -30,10 +31,12 @@ class ShardSource:
     listed: bool
 
     def read(self, lift: np.ndarray | None) -> tuple[pl.DataFrame, Context]:
-        priors = PRIORS.read(self.priors) if self.priors else None
         hotspots = HOTSPOTS.read(self.hotspots) if self.hotspots else None
         table = PREDICTIONS if self.listed else CANDIDATES
-        return table.read(self.candidates), Context(self.size, priors, hotspots, lift)
+        return table.read(self.candidates), Context(self.size, self.read_priors(), hotspots, lift)
+
+    def read_priors(self) -> pl.DataFrame | None:
+        return PRIORS.read(self.priors) if self.priors else None
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,17 @@ class Sources:
     priors: list[Job] | None = None
     hotspots: list[Job] | None = None
     listed: bool = False
+
+    @property
+    def uids(self) -> list[str]:
+        return [uid for shard in self.shards for uid in shard.uids]
+
+    def only(self, places: list[int]) -> "Sources":
+        stages = {name: items for name, items in vars(self).items() if isinstance(items, list)}
+        chosen: dict[str, Any] = {
+            name: [items[p] for p in places] for name, items in stages.items()
+        }
+        return replace(self, **chosen)
 
     def ablations(self) -> dict[str, "Sources"]:
         variants = {"model": replace(self, priors=None, hotspots=None)}

@@ -38,9 +38,10 @@ class Job:
     def key(self) -> str:
         return key_in(self.url)
 
-    def parts(self) -> list["Job"]:
-        """One for each output, for later stages to refer to."""
-        return [Job((url,), self.work, self.label) for url in self.outputs]
+
+def parts_of(jobs: Sequence[Job]) -> list[Job]:
+    """One for each output, for later stages to refer to."""
+    return [Job((url,), job.work, job.label) for job in jobs for url in job.outputs]
 
 
 def keyed_job(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
+from sta_core import limits
 from sta_core.affordances.database import Database, read_database
 from sta_core.classes import Classes
 from sta_core.encoders.hub import EGOVLP_TOKENIZER, SMALL_FILES, model_folder
@@ -12,7 +13,9 @@ from sta_core.errors import StaError, noting, raise_faults
 from sta_core.settings.loading import describe, load_settings, stated_keys
 from sta_core.settings.models import (
     EGOVLP,
+    IMPORTED,
     SMALL,
+    TRAINED,
     DetectorSettings,
     EgoVlpSettings,
     EncoderSettings,
@@ -22,6 +25,7 @@ from sta_core.settings.models import (
 )
 from sta_core.settings.pipeline import Settings
 from sta_core.store import files
+from sta_core.store.keys import whole_digest
 from sta_core.store.weights import Weights, latest, pretrained, read_weights
 from sta_core.video.shards import Shard
 from sta_core.video.views import still_view
@@ -128,7 +132,10 @@ def _start_from_checkpoint(space: Workspace, chosen: str) -> Start:
 
 
 def find_siamese(space: Workspace) -> Weights[SiameseSettings]:
-    return _trained(space, "zones", "siamese", SiameseSettings)
+    if (settings := space.settings.siamese).head == "cosine":
+        return pretrained(settings.trunk, settings)
+    way_round = ", or `sta import zones FILE`, or set siamese.head=cosine"
+    return _trained(space, "zones", "siamese", SiameseSettings, way_round)
 
 
 def find_encoder(space: Workspace) -> Weights[EncoderSettings]:
@@ -142,9 +149,17 @@ def find_encoder(space: Workspace) -> Weights[EncoderSettings]:
 
 
 def find_detector(space: Workspace) -> Weights[DetectorSettings]:
-    if (settings := space.settings.detector).model == SMALL:
+    if table := space.settings.hotspots.detections:
+        url, sized = files.absolute(table), replace(space.settings.detector, model=IMPORTED)
+        return Weights(url, whole_digest(url, limits.TABLE_BYTES), sized)
+    if (settings := space.settings.detector).model == TRAINED:
         return _trained(space, "hands", "detector", DetectorSettings)
     return pretrained(settings.model, settings)
+
+
+def detector_name(detector: Weights[DetectorSettings]) -> str:
+    """Tables of detections count as one detector: each split may have its own."""
+    return IMPORTED if detector.settings.model == IMPORTED else detector.identity
 
 
 def find_memory(space: Workspace) -> tuple[Database, Weights[EncoderSettings]]:
@@ -161,7 +176,8 @@ def find_memory(space: Workspace) -> tuple[Database, Weights[EncoderSettings]]:
             "The database's and the manifest's classes",
             cure,
         )
-    _honour(space, "zones", database.grouping, url, cure)
+    if database.grouping:
+        _honour(space, "zones", database.grouping, url, cure)
     if database.encoder_identity != encoder.identity:
         raise StaError(
             f"The database was built with one encoder ({database.encoder_name}), and this run's "
@@ -183,7 +199,7 @@ def find_hotspot_models(
     way_round = ", or set fusion.hotspots=false"
     forecaster = _trained(space, "hotspots", "forecaster", ForecasterSettings, way_round)
     detector = find_detector(space)
-    if forecaster.fed_by != detector.identity:
+    if forecaster.fed_by != detector_name(detector):
         raise StaError(
             "The hotspot forecaster learned from another detector's boxes. Use the same detector "
             f"settings, or run {space.command('train hotspots')}{way_round}."

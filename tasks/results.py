@@ -3,24 +3,24 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
 import polars as pl
 
+from sta_core.affordances.database import Database
+from sta_core.affordances.support import ZONE_COLUMNS, retrieved_zones
 from sta_core.classes import Classes
 from sta_core.datasets.ego4d_files import export_annotations
-from sta_core.evaluation.metric import top5_map
+from sta_core.datasets.manifest import videos_in
+from sta_core.evaluation.intervals import assess, with_videos
 from sta_core.evaluation.submission import in_canonical_order, submission_json, zipped
-from sta_core.report.pictures import contact_sheet, draw_sample
+from sta_core.report.film import write_film
 from sta_core.store import files
-from sta_core.store.keys import keyed_url, table_key
-from sta_core.store.schemas import HOTSPOTS, PREDICTIONS
-from sta_core.video import read_frames
-from sta_core.video.shards import Shard
+from sta_core.store.keys import key_in, keyed_url, table_key
+from sta_core.store.schemas import DATABASE, PREDICTIONS, PRIORS, SUPPORT
+from sta_tasks.fusion import Sources
 from sta_tasks.jobs import Job, keyed_job
 from sta_tasks.workspace import Workspace
 
 VERSION = 1
-SAMPLES_DRAWN = 12
 
 
 def predictions_job(
@@ -35,10 +35,17 @@ def predictions_job(
     return keyed_job(f"{space.store}/predictions", (VERSION, [j.key for j in fused], header), work)
 
 
-def metrics_job(space: Workspace, predictions: Job, labels: pl.DataFrame) -> Job:
-    key, work = (
-        (VERSION, predictions.key, table_key(labels)),
-        partial(_score, predictions.url, labels),
+def scored_labels(space: Workspace, split: str) -> pl.DataFrame:
+    return with_videos(space.manifest.labels_of(split), space.manifest.recorded_samples(split))
+
+
+def metrics_job(
+    space: Workspace, predictions: Job, labels: pl.DataFrame, rival: Job | None = None
+) -> Job:
+    """`labels` are some of `scored_labels`."""
+    key = (VERSION, predictions.key, rival and rival.key, table_key(labels))
+    work = partial(
+        _score, predictions.url, rival.url if rival else "", labels, space.manifest.classes
     )
     return keyed_job(f"{space.store}/metrics", key, work, suffix=".json")
 
@@ -66,44 +73,29 @@ def annotations_job(space: Workspace, split: str, classes: Classes) -> Job:
     )
 
 
-def report_job(
-    space: Workspace,
-    shards: list[Shard],
-    fused: list[Job],
-    hotspots: list[Job] | None,
-    labels: pl.DataFrame,
-    classes: Classes,
-) -> Job:
-    """Samples at even steps through the split: neither the best nor the worst."""
-    places = [(shard, row) for shard, each in enumerate(shards) for row in range(len(each.uids))]
-    steps = np.unique(np.linspace(0, len(places) - 1, SAMPLES_DRAWN).round().astype(int))
+def support_job(space: Workspace, database: Database, sources: Sources) -> Job:
+    """Its header counts the samples that found fewer than K zones."""
+    priors, wanted = sources.priors or [], 2 * space.settings.affordances.neighbours
 
     def work(url: str) -> None:
-        tiles = []
-        for shard, row in (places[step] for step in steps):
-            own = pl.col("uid") == shards[shard].uids[row]
-            contacts = np.empty((0, 2))
-            if hotspots:
-                contacts = np.column_stack(
-                    HOTSPOTS.read(hotspots[shard].url).filter(own).row(0)[1:]
-                )
-            video, frame = shards[shard].video, shards[shard].frames[row]
-            predictions = PREDICTIONS.read(fused[shard].url).filter(own)
-            pixels = read_frames(video.url, [frame])[0]
-            tiles.append(
-                draw_sample(
-                    pixels,
-                    (video.width, video.height),
-                    predictions,
-                    labels.filter(own),
-                    contacts,
-                    classes,
-                )
-            )
-        files.write_bytes(url, contact_sheet(tiles))
+        found = PRIORS.read_all([job.url for job in priors])
+        rows = retrieved_zones(found, DATABASE.read(database.url, ZONE_COLUMNS))
+        SUPPORT.write(url, rows, {"short_of_zones": (found["zones"].list.len() < wanted).sum()})
 
-    key = (VERSION, [job.key for job in fused], table_key(labels), classes)
-    return keyed_job(f"{space.store}/reports", key, work, suffix=".png")
+    return keyed_job(f"{space.store}/support", (VERSION, [job.key for job in priors]), work)
+
+
+def film_job(space: Workspace, split: str, name: str, predictions: str) -> Job:
+    video = videos_in(space.manifest.videos.filter(video=name))[name]
+    samples = space.manifest.samples_of(split).filter(video=name)
+    labels = space.manifest.labels.join(samples, on="uid", how="semi", maintain_order="left")
+
+    def work(url: str) -> None:
+        classes = Classes.from_lists(PREDICTIONS.header(predictions)["classes"])
+        write_film(url, video, samples, PREDICTIONS.read(predictions), labels, classes)
+
+    key = (VERSION, key_in(predictions), name, table_key(labels))
+    return keyed_job(f"{space.store}/reports", key, work, suffix=".mp4")
 
 
 def _gather(shards: list[str], uids: list[str], header: dict[str, Any], url: str) -> None:
@@ -112,8 +104,9 @@ def _gather(shards: list[str], uids: list[str], header: dict[str, Any], url: str
     PREDICTIONS.write(url, predictions, {**header, "empty": empty})
 
 
-def _score(predictions: str, labels: pl.DataFrame, url: str) -> None:
-    files.write_json(url, top5_map(PREDICTIONS.read(predictions), labels))
+def _score(predictions: str, rival: str, labels: pl.DataFrame, classes: Classes, url: str) -> None:
+    other = PREDICTIONS.read(rival) if rival else None
+    files.write_json(url, assess(PREDICTIONS.read(predictions), labels, classes, other))
 
 
 def _submit(predictions: str, uids: list[str], classes: Classes, version: str, stem: str) -> None:

@@ -12,13 +12,13 @@ from sta_core.classes import Classes
 from sta_core.settings.models import SMALL, DetectorSettings, StaformerSettings
 from sta_core.settings.pipeline import Settings
 from sta_core.store.keys import key_in, table_key
-from sta_core.store.schemas import DETECTIONS
+from sta_core.store.schemas import DETECTIONS, FUTURES
 from sta_core.store.weights import Weights, pretrained
 from sta_core.video.archive import Archive
 from sta_core.video.cache import disk_cache
 from sta_core.video.shards import Clips
 from sta_tasks.jobs import Job, keyed_job
-from sta_tasks.requirements import Start
+from sta_tasks.requirements import Start, detector_name
 from sta_tasks.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -67,17 +67,16 @@ def staformer_job(space: Workspace, start: Start, train: Footage, val: Footage |
 
 
 def siamese_job(space: Workspace, archives: list[Archive]) -> Job:
-    settings, seed = space.settings.siamese, space.settings.seed
+    settings, seed, device = space.settings.siamese, space.settings.seed, space.settings.device
 
     def prepare() -> "Lesson":
         from sta_core.training.loop import Lesson
         from sta_core.zones.pairs import FramePairs
         from sta_core.zones.siamese import Siamese
 
-        return Lesson(partial(Siamese, settings), FramePairs(archives, settings, seed))
+        return Lesson(partial(Siamese, settings), FramePairs(archives, settings, seed, device))
 
-    trunk = SMALL if settings.trunk == SMALL else pretrained(settings.trunk, None).digest
-    inputs = [[archive.key for archive in archives], trunk]
+    inputs = [[archive.key for archive in archives], _trunk_digest(settings.trunk)]
     return _training_job(space, _Course("zones", settings, prepare), inputs)
 
 
@@ -96,36 +95,43 @@ def encoder_job(space: Workspace, views: list[Clips]) -> Job:
 
 
 def detector_job(space: Workspace, views: list[Clips], labels: pl.DataFrame) -> Job:
+    settings = space.settings.detector
+
     def prepare() -> "Lesson":
+        from sta_core.hands.centres import CentreDetector
         from sta_core.hands.data import BoxedFrames
-        from sta_core.hands.detectors import SmallDetector
         from sta_core.training.loop import Lesson
 
-        return Lesson(SmallDetector, BoxedFrames(views, labels))
+        return Lesson(partial(CentreDetector, settings), BoxedFrames(views, labels))
 
-    course = _Course("hands", space.settings.detector, prepare)
-    return _training_job(space, course, [_keys(views), table_key(labels)])
+    inputs = [_keys(views), table_key(labels), _trunk_digest(settings.trunk)]
+    return _training_job(space, _Course("hands", settings, prepare), inputs)
 
 
 def forecaster_job(
-    space: Workspace, detector: Weights[DetectorSettings], views: list[Clips], hands: list[Job]
+    space: Workspace,
+    detector: Weights[DetectorSettings],
+    views: list[Clips],
+    hands: list[Job],
+    futures: list[Job],
 ) -> Job:
-    settings, labels = space.settings.forecaster, space.manifest.labels_of("train")
-    detections = [job.url for job in hands]
+    settings = space.settings.forecaster
+    tables = [(found.url, future.url) for found, future in zip(hands, futures, strict=True)]
 
     def prepare() -> "Lesson":
+        from sta_core.hotspots.data import Reaches
         from sta_core.hotspots.forecaster import Forecaster
-        from sta_core.hotspots.observations import Reaches, observe
+        from sta_core.hotspots.observations import observe
         from sta_core.training.loop import Lesson
 
-        seen = (
-            (clips, observe(DETECTIONS.read(url), clips, settings))
-            for clips, url in zip(views, detections, strict=True)
+        shards = (
+            (clips, observe(DETECTIONS.read(found), clips, settings), FUTURES.read(future))
+            for clips, (found, future) in zip(views, tables, strict=True)
         )
-        return Lesson(partial(Forecaster, settings), Reaches(seen, labels))
+        return Lesson(partial(Forecaster, settings), Reaches(shards, settings.size))
 
-    inputs = [_keys(views), [job.key for job in hands], table_key(labels)]
-    course = _Course("hotspots", settings, prepare, fed_by=detector.identity)
+    inputs = [_keys(views), [job.key for job in hands + futures], _trunk_digest(settings.trunk)]
+    course = _Course("hotspots", settings, prepare, fed_by=detector_name(detector))
     return _training_job(space, course, inputs)
 
 
@@ -162,6 +168,10 @@ def _fit(course: _Course, settings: Settings, folder: str, url: str) -> None:
     Trainer(course.name, lesson, training, settings.seed, settings.device, precision).fit(
         journal, url
     )
+
+
+def _trunk_digest(name: str) -> str:
+    return SMALL if name == SMALL else pretrained(name, None).digest
 
 
 def _keys(views: list[Clips]) -> list[str]:

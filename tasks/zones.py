@@ -7,6 +7,7 @@ from sta_core.settings.pipeline import Settings
 from sta_core.store.schemas import ZONES
 from sta_core.store.weights import Weights
 from sta_core.video.archive import Archive
+from sta_core.video.views import zones_view
 from sta_core.zones.grouping import frames_to_group
 from sta_tasks.jobs import Job, keyed_job
 from sta_tasks.workspace import Workspace
@@ -15,11 +16,14 @@ VERSION = 1
 
 
 def zone_frames(space: Workspace, siamese: SiameseSettings) -> list[Archive]:
-    shape, quality = (siamese.size, siamese.size), space.settings.frames.jpeg_quality
-    return [
-        video.archive(space.store, frames_to_group(video, space.settings.zones), shape, quality)
-        for video in space.shards("train", whole_videos=True)
-    ]
+    view, settings, archives = zones_view(siamese), space.settings, []
+    for whole in space.shards("train", whole_videos=True):
+        frames, shape = (
+            frames_to_group(whole, settings.zones),
+            view.shape(*whole.video.extent[:2].tolist()),
+        )
+        archives.append(whole.archive(space.store, frames, shape, settings.frames.jpeg_quality))
+    return archives
 
 
 def zone_jobs(
@@ -40,11 +44,6 @@ def zone_jobs(
 def _work(
     weights: Weights[SiameseSettings], archive: Archive, settings: Settings, url: str
 ) -> None:
-    from sta_core.training.checkpoints import load_trained
-    from sta_core.zones.inference import find_zones
-    from sta_core.zones.siamese import Siamese
+    from sta_core.zones.inference import find_zones, load_siamese
 
-    model = load_trained(
-        weights, settings.device, partial(Siamese, weights.settings, weights.backbone)
-    )
-    ZONES.write(url, find_zones(model, archive, settings.zones))
+    ZONES.write(url, find_zones(load_siamese(weights, settings.device), archive, settings.zones))

@@ -1,7 +1,8 @@
 """The affordance database: one table of zones, which records its classes and its encoder."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+
+import polars as pl
 
 from sta_core.classes import Classes
 from sta_core.errors import StaError
@@ -15,23 +16,24 @@ from sta_core.store.weights import Weights
 
 @dataclass(frozen=True)
 class Database:
+    """An imported one has no `grouping`."""
+
     url: str
     key: str
     classes: Classes
     encoder_identity: str
     encoder_name: str
-    grouping: ZoneSettings
+    grouping: ZoneSettings | None
     zones: int
 
 
 def write_database(
-    descriptors: Sequence[str],
+    zones: pl.DataFrame,
     classes: Classes,
     encoder: Weights[EncoderSettings],
-    grouping: ZoneSettings,
+    grouping: ZoneSettings | None,
     url: str,
 ) -> None:
-    zones = DATABASE.read_all(descriptors)
     header = {
         "key": key_in(url),
         "classes": classes,
@@ -54,6 +56,6 @@ def read_database(url: str) -> Database:
         Classes.from_lists(header["classes"]),
         header["encoder_identity"],
         header["encoder_name"],
-        build_section(ZoneSettings, header["grouping"]),
+        header["grouping"] and build_section(ZoneSettings, header["grouping"]),
         header["zones"],
     )

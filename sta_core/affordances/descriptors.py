@@ -1,6 +1,6 @@
 """Embed samples and their narrations, and average them into each zone's row of the database."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import polars as pl
@@ -49,6 +49,7 @@ def describe_zones(
     zones: pl.DataFrame,
     embeddings: pl.DataFrame,
     video: Video,
+    thumbnail: Callable[[int], bytes],
 ) -> pl.DataFrame:
     """One file's rows, in its recording's frames. A zone with no labelled sample is left out."""
     members = (
@@ -68,6 +69,7 @@ def describe_zones(
             "verbs": sorted(set().union(*samples["verbs"].to_list())),
             "visual": matrix(samples["embedding"]).mean(axis=0),
             "text": np.mean([vectors[text] for text in samples["text"]], axis=0),
+            "thumbnail": thumbnail(samples["frame"][len(samples) // 2]),
         }
         for (zone,), samples in members.group_by("zone", maintain_order=True)
     ]

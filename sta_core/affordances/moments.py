@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from sta_core.classes import plain_name
 from sta_core.datasets.manifest import Manifest, videos_in, with_times
 
 
@@ -26,7 +27,7 @@ def describe_moments(manifest: Manifest) -> pl.DataFrame:
         .agg(narration=pl.col("text").sort_by("narrator").str.join(" and "))
     )
     verb, noun = (
-        pl.col(kind).replace_strict(dict(enumerate(map(_plain, names))), return_dtype=pl.String)
+        pl.col(kind).replace_strict(dict(enumerate(map(plain_name, names))), return_dtype=pl.String)
         for kind, names in (("verb", manifest.classes.verbs), ("noun", manifest.classes.nouns))
     )
     labelled = (
@@ -39,8 +40,3 @@ def describe_moments(manifest: Manifest) -> pl.DataFrame:
         .join(narrated, on="uid", how="left", maintain_order="left")
         .select("uid", "video", "frame", "nouns", "verbs", text=pl.coalesce("narration", "action"))
     )
-
-
-def _plain(name: str) -> str:
-    """Ego4D writes classes as `cutting_board_(board,_slab)`."""
-    return name.partition("_(")[0].replace("_", " ")

@@ -15,7 +15,7 @@ from sta_core.datasets.json_stream import entries_of
 from sta_core.datasets.manifest import Manifest
 from sta_core.datasets.validation import Index, Number, Size, validated
 from sta_core.store.files import read_json
-from sta_core.store.schemas import BOX, HAND_LABELS, LABELS, NARRATIONS
+from sta_core.store.schemas import BOX, HAND_LABELS, LABELS, LEFT, NARRATIONS, OBJECT, RIGHT
 
 SAMPLE_FIELDS = {
     "where": pl.String,
@@ -173,9 +173,9 @@ def read_hand_labels(url: str, videos: Container[str]) -> pl.DataFrame:
             for label in frame["bbox"]:
                 x, width = (label["bbox"][key] / frame["width"] for key in ("x", "width"))
                 y, height = (label["bbox"][key] / frame["height"] for key in ("y", "height"))
-                is_hand = label["object_type"] in ("left_hand", "right_hand")
+                kind = {"left_hand": LEFT, "right_hand": RIGHT}.get(label["object_type"], OBJECT)
                 place = (clip["video_uid"], frame["frame_number"])
-                rows.append((*place, is_hand, x, y, x + width, y + height))
+                rows.append((*place, kind, x, y, x + width, y + height))
     return pl.DataFrame(rows, HAND_LABELS.frame().schema, orient="row").unique(maintain_order=True)
 
 

@@ -114,12 +114,16 @@ class Manifest:
     def labels_of(self, split: str) -> pl.DataFrame:
         return self.labels.join(self.samples_of(split), on="uid", how="semi", maintain_order="left")
 
+    def recorded_samples(self, split: str) -> pl.DataFrame:
+        """uid, and as `video` its recording: clips of one recording are not independent."""
+        recordings = self.videos.select("video", "recording")
+        return self.samples_of(split).join(recordings, on="video").select("uid", video="recording")
+
     def has_labels(self, split: str) -> bool:
         return split in self.splits() and not self.labels_of(split).is_empty()
 
     def recordings_of(self, split: str) -> list[str]:
-        used = self.videos.join(self.samples_of(split), on="video", how="semi")
-        return sorted(set(used["recording"]))
+        return sorted(set(self.recorded_samples(split)["video"]))
 
     def with_val_in_train(self) -> "Manifest":
         split = pl.col("split").replace("val", "train")

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sta_core.encoders.hub import load_pretrained
-from sta_core.encoders.layers import small_image_network
 from sta_core.encoders.pixels import normalise, resize
+from sta_core.encoders.trunks import Trunk
+from sta_core.settings.models import SMALL
 
 SIGLIP_STATISTIC = (0.5, 0.5, 0.5)
 
@@ -52,9 +53,8 @@ class SmallDualEncoder(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.image = nn.Sequential(
-            small_image_network(self.WIDTH), nn.Linear(self.WIDTH, self.WIDTH)
-        )
+        self.trunk = Trunk(SMALL)
+        self.image = nn.Linear(self.trunk.widths[0], self.WIDTH)
         self.words = nn.EmbeddingBag(self.BUCKETS + 1, self.WIDTH, padding_idx=0)
         nn.init.normal_(self.words.weight, std=0.02)
 
@@ -65,7 +65,7 @@ class SmallDualEncoder(nn.Module):
         return buckets + [0] * (cls.WORDS - len(words))
 
     def embed_clips(self, clips: Tensor) -> Tensor:
-        frames = self.image(normalise(clips.flatten(0, 1)))
+        frames = self.image(self.trunk(clips.flatten(0, 1))[0].mean(dim=(2, 3)))
         return _mean_direction(frames.unflatten(0, clips.shape[:2]))
 
     def embed_texts(self, texts: Sequence[str]) -> Tensor:

@@ -27,12 +27,6 @@ def halving_convolutions(*widths: int) -> nn.Sequential:
     return nn.Sequential(*layers)
 
 
-def small_image_network(width: int) -> nn.Sequential:
-    """Stands in for a pretrained network where one is too slow: images to [N, width]."""
-    convolutions = halving_convolutions(3, 16, 32, 64, width)
-    return nn.Sequential(convolutions, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-
-
 class Positions(nn.Module):
     """Learned positions of a class token and a grid, resized to the grid that is asked for.
 

@@ -16,23 +16,76 @@ METRICS = ("noun", "noun_verb", "noun_ttc", "overall")
 MIN_IOU = 0.5
 MAX_TTC_ERROR = 0.25
 FORGIVEN_AN_OBJECT = 4
+SAME_VERB = pl.col("verb") == pl.col("verb_true")
+CLOSE_TIME = (pl.col("ttc") - pl.col("ttc_true")).abs() <= MAX_TTC_ERROR
 
 
 @dataclass(frozen=True)
-class _Ranking:
-    """Predictions by sample and then by falling score; `pooled` reorders them by noun and score."""
+class Matches:
+    """`curves` has, for each metric and noun, the predictions that count, by falling score.
 
-    sample: np.ndarray
-    noun: np.ndarray
-    pooled: np.ndarray
-    forgiven: np.ndarray
+    They are rows of `ranked`, which is by sample and falling score. `hits` marks the right ones.
+    """
+
+    truth: pl.DataFrame
+    ranked: pl.DataFrame
+    hits: dict[str, np.ndarray]
+    curves: dict[str, dict[int, np.ndarray]]
 
 
 def top5_map(predictions: pl.DataFrame, labels: pl.DataFrame) -> dict[str, Any]:
+    return summarise(match(predictions, labels))
+
+
+def match(predictions: pl.DataFrame, labels: pl.DataFrame) -> Matches:
+    truth, ranked = rank(predictions, labels)
+    sample, noun = ranked["sample"].to_numpy(), ranked["noun"].to_numpy()
+    pooled = (
+        ranked.select("prediction", "noun", "score")
+        .sort("noun", "score", descending=[False, True], maintain_order=True)["prediction"]
+        .to_numpy()
+    )
+    forgiven = ranked["objects"].to_numpy() * FORGIVEN_AN_OBJECT
+    pairs, hits, curves = overlapping_pairs(ranked, truth, "sample", "noun"), {}, {}
+    conditions = (pl.lit(True), SAME_VERB, CLOSE_TIME, SAME_VERB & CLOSE_TIME)
+    for name, condition in zip(METRICS, conditions, strict=True):
+        hits[name] = _hits(pairs.filter(condition), len(ranked))
+        counted = pooled[(hits[name] | (_misses_so_far(sample, hits[name]) > forgiven))[pooled]]
+        by_noun = np.split(counted, np.flatnonzero(np.diff(noun[counted])) + 1)
+        curves[name] = {int(noun[rows[0]]): rows for rows in by_noun if len(rows)}
+    return Matches(truth, ranked, hits, curves)
+
+
+def summarise(matches: Matches) -> dict[str, Any]:
     """The four metrics in percent, counting all ground truth.
 
     Under `leaderboard` are the official script's, which ignores samples that have no prediction.
     """
+    answered = matches.truth.filter(
+        pl.col("sample").is_in(matches.ranked["sample"].unique().implode())
+    )
+
+    def means(truth: pl.DataFrame) -> dict[str, float]:
+        by_noun = class_aps(matches, truth).values()
+        return {name: sum(aps[name] for aps in by_noun) / max(len(by_noun), 1) for name in METRICS}
+
+    return {**means(matches.truth), "leaderboard": means(answered)}
+
+
+def class_aps(matches: Matches, truth: pl.DataFrame) -> dict[int, dict[str, float]]:
+    """For each noun of `truth`, its number of `labels` and its four APs in percent."""
+    found = {}
+    for noun, count in truth["noun"].value_counts().sort("noun").rows():
+        found[noun] = {"labels": count}
+        for name in METRICS:
+            places = np.flatnonzero(matches.hits[name][matches.curves[name].get(noun, [])]) + 1
+            precision = np.arange(1, len(places) + 1) / places
+            found[noun][name] = 100 * float(np.maximum.accumulate(precision[::-1]).sum()) / count
+    return found
+
+
+def rank(predictions: pl.DataFrame, labels: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Numbered labels, and numbered predictions by sample and falling score."""
     if labels.is_empty():
         raise StaError("There are no labels to score against")
     samples = labels.group_by("uid", maintain_order=True).len("objects").with_row_index("sample")
@@ -43,35 +96,17 @@ def top5_map(predictions: pl.DataFrame, labels: pl.DataFrame) -> dict[str, Any]:
         .sort("sample", "score", descending=[False, True], maintain_order=True)
         .with_row_index("prediction")
     )
-    pooled = ranked.select("prediction", "noun", "score").sort(
-        "noun", "score", descending=[False, True], maintain_order=True
-    )
-    ranking = _Ranking(
-        ranked["sample"].to_numpy(),
-        ranked["noun"].to_numpy(),
-        pooled["prediction"].to_numpy(),
-        ranked["objects"].to_numpy() * FORGIVEN_AN_OBJECT,
-    )
-    pairs = _overlapping_pairs(ranked, truth)
-    verb = pl.col("verb") == pl.col("verb_true")
-    ttc = (pl.col("ttc") - pl.col("ttc_true")).abs() <= MAX_TTC_ERROR
-    answered = truth.join(ranked.select("sample").unique(), on="sample", how="semi")
-    scores: dict[str, Any] = {}
-    leaderboard = {}
-    for name, condition in zip(METRICS, (pl.lit(True), verb, ttc, verb & ttc), strict=True):
-        sums = _precision_sums(ranking, _hits(pairs.filter(condition), len(ranked)))
-        scores[name], leaderboard[name] = _mean_ap(sums, truth), _mean_ap(sums, answered)
-    return {**scores, "leaderboard": leaderboard}
+    return truth, ranked
 
 
-def _overlapping_pairs(ranked: pl.DataFrame, truth: pl.DataFrame) -> pl.DataFrame:
-    """Same sample, same noun and enough overlap, in the order in which they may claim."""
+def overlapping_pairs(ranked: pl.DataFrame, truth: pl.DataFrame, *same: str) -> pl.DataFrame:
+    """Predictions and labels that overlap enough, in the order in which they may claim."""
     ours, true = [pl.col(name) for name in BOX], [pl.col(f"{name}_true") for name in BOX]
     common = [pl.max_horizontal(ours[i], true[i]) for i in (0, 1)]
     common += [pl.min_horizontal(ours[i], true[i]) for i in (2, 3)]
     iou = _area(common) / (_area(ours) + _area(true) - _area(common) + 1e-11)
     return (
-        ranked.join(truth.drop("uid"), on=["sample", "noun"], suffix="_true")
+        ranked.join(truth.drop("uid"), on=same, suffix="_true")
         .with_columns(iou=iou)
         .filter(pl.col("iou") > MIN_IOU)
         .sort("prediction", "iou", "label", descending=[False, True, False])
@@ -92,22 +127,8 @@ def _hits(pairs: pl.DataFrame, count: int) -> np.ndarray:
     return hits
 
 
-def _precision_sums(ranking: _Ranking, hits: np.ndarray) -> dict[int, float]:
-    """For each noun, the interpolated precision summed over its hits."""
-    if not hits.any():
-        return {}
+def _misses_so_far(sample: np.ndarray, hits: np.ndarray) -> np.ndarray:
+    """Within each prediction's own sample, itself included."""
     misses = np.cumsum(~hits)
-    starts = np.diff(ranking.sample.astype(np.int64), prepend=-1) != 0
-    misses -= np.maximum.accumulate(np.where(starts, misses - ~hits, 0))
-    counted = ranking.pooled[(hits | (misses > ranking.forgiven))[ranking.pooled]]
-    sums = {}
-    for rows in np.split(counted, np.flatnonzero(np.diff(ranking.noun[counted])) + 1):
-        places = np.flatnonzero(hits[rows]) + 1
-        precision = np.arange(1, len(places) + 1) / places
-        sums[int(ranking.noun[rows[0]])] = float(np.maximum.accumulate(precision[::-1]).sum())
-    return sums
-
-
-def _mean_ap(sums: dict[int, float], truth: pl.DataFrame) -> float:
-    counts = truth["noun"].value_counts().sort("noun").rows()
-    return 100 * sum(sums.get(noun, 0.0) / count for noun, count in counts) / max(len(counts), 1)
+    starts = np.diff(sample.astype(np.int64), prepend=-1) != 0
+    return misses - np.maximum.accumulate(np.where(starts, misses - ~hits, 0))

@@ -10,23 +10,32 @@ from sta_core.classes import Classes
 from sta_core.datasets.checks import repeated_uids
 from sta_core.datasets.ego4d_files import Annotations, read_annotations
 from sta_core.errors import StaError, raise_faults
-from sta_core.evaluation.metric import top5_map
+from sta_core.evaluation.intervals import assess, with_videos
 from sta_core.evaluation.reading import Submission, read_submission
 from sta_core.evaluation.submission import OFFICIAL_VERSION, impossible_values, unscorable_values
+from sta_core.names import not_held_out
 from sta_core.store.schemas import PREDICTIONS
 
 log = logging.getLogger(__name__)
 Url = str | os.PathLike[str]
 
 
-def evaluate(predictions: Url, annotations: Url) -> dict[str, Any]:
+def evaluate(predictions: Url, annotations: Url, against: Url | None = None) -> dict[str, Any]:
     """Top-5 mAP of a submission (JSON or ZIP) or of a run's Parquet file.
+
+    With another such file as `against`, `difference` says by how much this one is better.
 
     >>> evaluate("submission.zip", "fho_sta_val.json")["overall"]
     """
-    predictions, truth = os.fspath(predictions), _read_truth(annotations)
+    truth = _read_truth(annotations)
     if truth.labels.is_empty():
         raise StaError(f"{annotations} has no labels. `sta check` validates a submission to it.")
+    labels = with_videos(truth.labels.drop("where"), truth.samples)
+    rival = _read_predictions(os.fspath(against), truth) if against else None
+    return assess(_read_predictions(os.fspath(predictions), truth), labels, truth.classes, rival)
+
+
+def _read_predictions(predictions: str, truth: Annotations) -> pl.DataFrame:
     if predictions.lower().endswith(".parquet"):
         found = _read_table(predictions, truth)
     else:
@@ -34,7 +43,7 @@ def evaluate(predictions: Url, annotations: Url) -> dict[str, Any]:
     raise_faults(f"Cannot score {predictions}", _unscorable(found, truth))
     if suspect := impossible_values(found.predictions, truth.classes):
         log.warning("%d predictions cannot be right, such as %s", len(suspect), suspect[0])
-    return top5_map(found.predictions, truth.labels.drop("where"))
+    return found.predictions
 
 
 def check(submission: Url, annotations: Url, version: str = OFFICIAL_VERSION) -> list[str]:
@@ -48,12 +57,6 @@ def check(submission: Url, annotations: Url, version: str = OFFICIAL_VERSION) ->
         *impossible_values(found.predictions, truth.classes),
         *(f"{uid}: unknown uid, not in the annotations" for uid in found.uids if uid not in known),
     ]
-
-
-def not_held_out(trained_on: dict[str, int]) -> str:
-    """`trained_on` counts, for each model, the scored videos that it was trained on."""
-    models = ", ".join(f"{name} on {count}" for name, count in trained_on.items())
-    return f"These scores are not held out. Models were trained on their videos: {models}."
 
 
 def _read_truth(url: Url) -> Annotations:

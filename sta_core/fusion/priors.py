@@ -60,7 +60,9 @@ def hotspot_weights(
     settings: FusionSettings,
 ) -> np.ndarray:
     """For boxes of the sorted `samples`, rows of `uids`. Where no hand was seen, they weigh 1."""
-    own = uids.to_frame("uid").join(hotspots, on="uid", how="left", maintain_order="left")
+    own = uids.to_frame("uid").join(
+        hotspots.select("uid", "x", "y"), on="uid", how="left", maintain_order="left"
+    )
     centres, weights = (boxes[:, :2] + boxes[:, 2:]) / 2, np.ones(len(boxes))
     width = settings.hotspot_width * np.sqrt(size[0] * size[1])
     bounds = np.searchsorted(samples, np.arange(len(uids) + 1))

@@ -1,33 +1,81 @@
-"""Run a detector over a shard's stored frames."""
+"""Run a detector over frames."""
 
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from sta_core.hands.detectors import Detector
-from sta_core.store.schemas import BOX
+from sta_core.hands import geometry
+from sta_core.hands.centres import CentreDetector
+from sta_core.hands.owl import Owl
+from sta_core.hands.protocol import Detector
+from sta_core.settings.models import TRAINED, DetectorSettings
+from sta_core.store.schemas import BOX, DETECTIONS, LEFT, OBJECT, RIGHT
+from sta_core.store.weights import Weights
+from sta_core.training.checkpoints import load_once, load_trained
 from sta_core.training.devices import inference
 from sta_core.video.archive import Archive
 from sta_core.video.shards import batches
 
-MIN_STORED_SCORE = 0.1
+MIN_STORED_SCORE, SURE = 0.1, 0.5
 BATCH_PIXELS = 3_000_000
 
 
-def find_hands(detector: Detector, archive: Archive) -> dict[str, Any]:
-    """Columns of the detections table, with boxes at full resolution."""
+def load_detector(weights: Weights[DetectorSettings], device: str) -> Detector:
+    if weights.settings.model == TRAINED:
+        return load_trained(
+            weights, device, partial(CentreDetector, weights.settings, weights.backbone)
+        )
+    return load_once(weights, device, partial(Owl, weights.location))
+
+
+def find_hands(detector: Detector, archive: Archive) -> pl.DataFrame:
     size = max(BATCH_PIXELS // (archive.shape[0] * archive.shape[1]), 1)
-    with inference(detector) as to_device:
-        found = [
-            [part.cpu().numpy() for part in detector.detect(to_device(archive.read(frames)))]
-            for frames in (archive.frames[batch] for batch in batches(len(archive.frames), size))
-        ]
-    boxes, scores, is_hand = (np.concatenate(parts) for parts in zip(*found, strict=True))
-    kept = np.nonzero(scores >= MIN_STORED_SCORE)
-    corners = boxes[kept].clip(0, 1) * archive.video.extent
-    return {
-        "frame": archive.frames[kept[0]],
-        "is_hand": is_hand[kept],
-        **dict(zip(BOX, corners.T, strict=True)),
-        "score": scores[kept],
-    }
+    chunks = (archive.read(archive.frames[batch]) for batch in batches(len(archive.frames), size))
+    return detect_all(detector, chunks, archive.frames, archive.video.extent)
+
+
+def detect_all(
+    detector: Detector, chunks: Iterable[np.ndarray], frames: np.ndarray, extent: np.ndarray
+) -> pl.DataFrame:
+    """The detections table. `chunks` hold the pixels of `frames`, and boxes scale by `extent`."""
+    found = [_describe(*parts) for parts in _by_frame(detector, chunks)]
+    columns: dict[str, Any] = {name: np.concatenate([f[name] for f in found]) for name in found[0]}
+    columns["frame"] = np.repeat(frames, [len(frame["score"]) for frame in found])
+    columns |= dict(zip(BOX, (columns.pop("box") * extent).T, strict=True))
+    return DETECTIONS.frame(columns).with_columns(
+        pl.col("holds").replace(geometry.NOTHING, None),
+        pl.when(pl.col("kind") != OBJECT).then("contact"),
+    )
+
+
+def _by_frame(detector: Detector, chunks: Iterable[np.ndarray]) -> Iterator[list[Any]]:
+    for chunk in chunks:
+        with inference(detector) as to_device:
+            parts = [p if p is None else p.cpu().numpy() for p in detector.detect(to_device(chunk))]
+        for row, kept in enumerate(parts[1] >= MIN_STORED_SCORE):
+            yield [part if part is None else part[row, kept] for part in parts]
+
+
+def _describe(
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    is_hand: np.ndarray,
+    right: np.ndarray | None,
+    contact: np.ndarray | None,
+    target: np.ndarray | None,
+) -> dict[str, np.ndarray]:
+    """One frame's columns. Where the detector cannot tell, the boxes do."""
+    boxes, things = boxes.clip(0, 1), np.flatnonzero(~is_hand & (scores >= SURE))
+    if right is None:
+        right = geometry.are_right(boxes, is_hand & (scores >= SURE))
+    if contact is None or target is None:
+        held = geometry.touched(boxes, boxes[things])
+        contact = held != geometry.NOTHING
+    else:
+        held = geometry.pointed_at(target, boxes[things])
+    holds = np.where(is_hand & contact, np.append(things, geometry.NOTHING)[held], geometry.NOTHING)
+    kind = np.where(is_hand, np.where(right, RIGHT, LEFT), OBJECT)
+    return {"box": boxes, "kind": kind, "score": scores, "contact": contact, "holds": holds}

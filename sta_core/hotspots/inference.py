@@ -1,4 +1,4 @@
-"""Draw contact points for a shard's samples."""
+"""Draw contact points and hand paths for a shard's samples."""
 
 import zlib
 from typing import Any
@@ -6,29 +6,40 @@ from typing import Any
 import numpy as np
 
 from sta_core.hotspots.forecaster import Forecaster
-from sta_core.hotspots.observations import Observations
+from sta_core.hotspots.observations import Observations, last_frame
+from sta_core.settings.models import HAND_SLOTS
 from sta_core.training.devices import inference
-from sta_core.video.shards import Shard, batches
+from sta_core.video.shards import Clips, batches
 
-BATCH_SIZE = 256
+BATCH_SIZE = 128
 
 
 def find_hotspots(
-    model: Forecaster, seen: Observations, shard: Shard, count: int, seed: int
+    model: Forecaster, seen: Observations, clips: Clips, count: int, seed: int
 ) -> dict[str, Any]:
     """Columns of the hotspots table, in full-resolution pixels. No hand, no points."""
-    points = [np.empty((0, 2), np.float32)] * len(shard.uids)
-    with_a_hand = seen.with_a_hand()
+    uids, size = clips.shard.uids, clips.shard.video.extent[:2].astype(np.float32)
+    points, paths = (
+        [np.empty((0, 2), np.float32)] * len(uids),
+        [np.empty(0, np.float32)] * len(uids),
+    )
+    with_a_hand, shape = seen.with_a_hand(), (count, HAND_SLOTS + 1, model.settings.latent)
     with inference(model) as to_device:
         for rows in (with_a_hand[batch] for batch in batches(len(with_a_hand), BATCH_SIZE)):
-            noise = np.stack([_noise(shard.uids[row], seed, (count, model.latent)) for row in rows])
-            drawn = model.draw(*map(to_device, (seen.hands[rows], seen.objects[rows], noise)))
-            for row, fractions in zip(rows, drawn.cpu().numpy(), strict=True):
-                points[row] = (fractions * shard.video.extent[:2]).astype(np.float32)
-    return {"uid": shard.uids, "x": [p[:, 0] for p in points], "y": [p[:, 1] for p in points]}
+            frames = np.stack([last_frame(clips, row, model.settings.size) for row in rows])
+            noise = np.stack([_noise(uids[row], seed, shape) for row in rows])
+            drawn = model.draw(
+                *map(to_device, (frames, seen.hands[rows], seen.objects[rows], noise))
+            )
+            for row, contact, path in zip(
+                rows, *(part.cpu().numpy() for part in drawn), strict=True
+            ):
+                points[row], paths[row] = contact * size, (path * size).ravel()
+    x, y = ([contacts[:, axis] for contacts in points] for axis in (0, 1))
+    return {"uid": uids, "x": x, "y": y, "paths": paths}
 
 
-def _noise(uid: str, seed: int, shape: tuple[int, int]) -> np.ndarray:
+def _noise(uid: str, seed: int, shape: tuple[int, ...]) -> np.ndarray:
     """Seeded by the sample, so that its points do not depend on its companions."""
     random = np.random.default_rng([seed, zlib.crc32(uid.encode())])
     return random.standard_normal(shape, np.float32)

@@ -1,16 +1,13 @@
-"""Arrange detections as the forecaster's input, and as its training examples."""
+"""Arrange detections as the forecaster's input."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import polars as pl
-import torch
 
-from sta_core.hotspots.forecaster import HAND_SLOTS
-from sta_core.settings.models import ForecasterSettings
-from sta_core.store.schemas import BOX
-from sta_core.training.examples import Examples, rows_by
+from sta_core.settings.models import HAND_SLOTS, ForecasterSettings
+from sta_core.store.schemas import BOX, OBJECT
 from sta_core.video.shards import Clips
 
 
@@ -25,19 +22,22 @@ class Observations(NamedTuple):
 
 
 def observe(detections: pl.DataFrame, clips: Clips, settings: ForecasterSettings) -> Observations:
-    confident = detections.filter(
-        pl.col("score") >= settings.min_score, pl.col("x2") > pl.col("x1")
-    )
-    hands = _best_boxes(confident.filter("is_hand"), clips, HAND_SLOTS)
-    objects = _best_boxes(confident.filter(~pl.col("is_hand")), clips, settings.objects)
+    things = detections.filter(pl.col("kind") == OBJECT)
+    objects = _best_boxes(things, clips, settings.objects, settings.min_score)
     rows = np.searchsorted(clips.archive.frames, clips.indices)
-    return Observations(_track(hands[rows]), objects[rows[:, -1]])
+    return Observations(track(hand_boxes(detections, clips, settings)[rows]), objects[rows[:, -1]])
 
 
-def _best_boxes(detections: pl.DataFrame, clips: Clips, count: int) -> np.ndarray:
+def hand_boxes(detections: pl.DataFrame, clips: Clips, settings: ForecasterSettings) -> np.ndarray:
+    hands = detections.filter(pl.col("kind") != OBJECT)
+    return _best_boxes(hands, clips, HAND_SLOTS, settings.min_score)
+
+
+def _best_boxes(detections: pl.DataFrame, clips: Clips, count: int, least: float) -> np.ndarray:
     """[stored frames, count, 4], best first."""
     best = (
-        detections.sort("score", descending=True, maintain_order=True)
+        detections.filter(pl.col("score") >= least, pl.col("x2") > pl.col("x1"))
+        .sort("score", descending=True, maintain_order=True)
         .with_columns(slot=pl.int_range(pl.len()).over("frame"))
         .filter(pl.col("slot") < count)
     )
@@ -48,7 +48,7 @@ def _best_boxes(detections: pl.DataFrame, clips: Clips, count: int) -> np.ndarra
     return boxes
 
 
-def _track(hands: np.ndarray) -> np.ndarray:
+def track(hands: np.ndarray) -> np.ndarray:
     """Keep each hand in one slot by its nearness, going back from the last frame."""
     anchors = hands[:, -1].copy()
     for time in reversed(range(hands.shape[1] - 1)):
@@ -69,26 +69,11 @@ def _centre_and_size(corners: np.ndarray) -> np.ndarray:
     return np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
 
 
-class Reaches(Examples):
-    """The contact to forecast is the centre of a next active object, where fusion will read it."""
+def corners_of(boxes: np.ndarray) -> np.ndarray:
+    centres, halves = boxes[..., :2], boxes[..., 2:] / 2
+    return np.concatenate([centres - halves, centres + halves], axis=-1)
 
-    def __init__(self, shards: Iterable[tuple[Clips, Observations]], labels: pl.DataFrame) -> None:
-        boxes = rows_by(labels, "uid", BOX)
-        self.reaches = [
-            (seen.hands[row], seen.objects[row], contact[:2].astype(np.float32))
-            for clips, seen in shards
-            for row in seen.with_a_hand()
-            if (uid := clips.shard.uids[row]) in boxes
-            for contact in _centre_and_size(boxes[uid] / clips.shard.video.extent)
-        ]
 
-    def __len__(self) -> int:
-        return len(self.reaches)
-
-    def __getitem__(self, index: int) -> dict[str, np.ndarray]:
-        hands, objects, contact = (part.copy() for part in self.reaches[index])
-        if torch.rand(()) < 0.5:
-            for boxes in (hands, objects):
-                boxes[..., 0] = np.where(boxes[..., 2] > 0, 1 - boxes[..., 0], 0)
-            contact[0] = 1 - contact[0]
-        return {"hands": hands, "objects": objects, "contact": contact}
+def last_frame(clips: Clips, row: int, side: int) -> np.ndarray:
+    pixels = clips.archive.read(clips.indices[row, -1:])[0]
+    return cv2.resize(pixels, (side, side), interpolation=cv2.INTER_AREA)

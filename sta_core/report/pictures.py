@@ -1,4 +1,4 @@
-"""Draw predictions and labels on their frames."""
+"""Draw on frames, and lay pictures out. All pixels are RGB."""
 
 from collections.abc import Sequence
 
@@ -6,62 +6,71 @@ import cv2
 import numpy as np
 import polars as pl
 
-from sta_core.classes import Classes
-from sta_core.store.schemas import BOX
+from sta_core.store.schemas import BOX, LEFT, OBJECT, RIGHT
 
-TILE_WIDTH, COLUMNS, CAPTION_LINE = 480, 3, 20
-PREDICTIONS_DRAWN = 3
-TRUTH, BEST, OTHER, CONTACT = (80, 255, 80), (255, 90, 255), (255, 255, 255), (255, 220, 0)
-FONT = cv2.FONT_HERSHEY_SIMPLEX
-
-
-def draw_sample(
-    frame: np.ndarray,
-    size: tuple[int, int],
-    predictions: pl.DataFrame,
-    labels: pl.DataFrame,
-    contacts: np.ndarray,
-    classes: Classes,
-) -> np.ndarray:
-    """An RGB tile: truth in green, the best prediction in pink, contact points in yellow.
-
-    Boxes and points refer to the width and height `size`, whatever the frame's own.
-    """
-    scale = TILE_WIDTH / size[0]
-    tile = cv2.resize(frame, (TILE_WIDTH, round(size[1] * scale)), interpolation=cv2.INTER_AREA)
-    caption = np.zeros((CAPTION_LINE * 2 + 8, TILE_WIDTH, 3), np.uint8)
-    best = predictions.sort("score", descending=True).head(PREDICTIONS_DRAWN)
-    layers = ((best[1:], OTHER, 1), (labels, TRUTH, 3), (best[:1], BEST, 2))
-    for rows, colour, thickness in layers:
-        for x1, y1, x2, y2 in np.round(rows.select(BOX).to_numpy() * scale).astype(int).tolist():
-            cv2.rectangle(tile, (x1, y1), (x2, y2), colour, thickness)
-    for x, y in np.round(contacts * scale).astype(int).tolist():
-        cv2.circle(tile, (x, y), 3, (0, 0, 0), -1, cv2.LINE_AA)
-        cv2.circle(tile, (x, y), 2, CONTACT, -1, cv2.LINE_AA)
-    for line, (title, rows, colour) in enumerate(
-        (("predicted", best, BEST), ("truth", labels, TRUTH))
-    ):
-        for verb, noun, ttc in rows[:1].select("verb", "noun", "ttc").iter_rows():
-            text = f"{title}: {classes.verbs[verb]} {classes.nouns[noun]} in {ttc:.2f} s"
-            cv2.putText(
-                caption,
-                text,
-                (6, CAPTION_LINE * (line + 1) - 2),
-                FONT,
-                0.55,
-                colour,
-                1,
-                cv2.LINE_AA,
-            )
-    return np.vstack([tile, caption])
+Colour = tuple[int, int, int]
+TRUTH, BEST, OTHER = (80, 255, 80), (255, 90, 255), (255, 255, 255)
+KIND_COLOURS = {LEFT: (60, 200, 255), RIGHT: (255, 160, 40), OBJECT: OTHER}
+FONT, FONT_SCALE, LINE = cv2.FONT_HERSHEY_SIMPLEX, 0.5, 18
+TILE_WIDTH, COLUMNS = 480, 3
+ZONE_TILE, ZONE_FRAMES, TIMELINE = 160, 6, 14
 
 
-def contact_sheet(tiles: Sequence[np.ndarray]) -> bytes:
-    """The tiles in rows, as a PNG."""
-    height = max(len(tile) for tile in tiles)
-    rows, columns = -(-len(tiles) // COLUMNS), min(len(tiles), COLUMNS)
-    sheet = np.zeros((rows * height, columns * TILE_WIDTH, 3), np.uint8)
-    for index, tile in enumerate(tiles):
-        top, left = index // COLUMNS * height, index % COLUMNS * TILE_WIDTH
-        sheet[top : top + len(tile), left : left + TILE_WIDTH] = tile
-    return cv2.imencode(".png", sheet[..., ::-1])[1].tobytes()
+def fitted(frame: np.ndarray, width: int, extent: np.ndarray) -> np.ndarray:
+    """At that width, in the proportions of `extent`, however it was stored."""
+    size = (width, max(round(width * extent[1] / extent[0] / 2) * 2, 2))
+    return cv2.resize(frame, size, interpolation=cv2.INTER_AREA)
+
+
+def jpeg(frame: np.ndarray, width: int, extent: np.ndarray) -> bytes:
+    pixels = fitted(frame, width, extent)[..., ::-1]
+    return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()
+
+
+def png(picture: np.ndarray) -> bytes:
+    return cv2.imencode(".png", picture[..., ::-1])[1].tobytes()
+
+
+def write(picture: np.ndarray, text: str, x: int, y: int, colour: Colour = OTHER) -> None:
+    """On black, with its top left corner as near to x, y as fits."""
+    width = cv2.getTextSize(text, FONT, FONT_SCALE, 1)[0][0] + 6
+    x, y = max(min(x, picture.shape[1] - width), 0), max(min(y, len(picture) - LINE), 0)
+    picture[y : y + LINE, x : x + width] //= 4
+    cv2.putText(picture, text, (x + 3, y + LINE - 5), FONT, FONT_SCALE, colour, 1, cv2.LINE_AA)
+
+
+def outline(picture: np.ndarray, box: np.ndarray, colour: Colour, text: str = "") -> None:
+    x1, y1, x2, y2 = np.round(box).astype(int).tolist()
+    cv2.rectangle(picture, (x1, y1), (x2, y2), colour, 2 if text else 1)
+    if text:
+        write(picture, text, x1, y1 - LINE, colour)
+
+
+def draw_detections(frame: np.ndarray, rows: pl.DataFrame, extent: np.ndarray) -> np.ndarray:
+    """A tile of one frame. `holds` counts in `rows`, and a line joins a hand to what it holds."""
+    tile = fitted(frame, TILE_WIDTH, extent)
+    boxes = rows.select(BOX).to_numpy() * TILE_WIDTH / extent[0]
+    centres = ((boxes[:, :2] + boxes[:, 2:]) / 2).round().astype(int).tolist()
+    for place, (kind, score, holds) in enumerate(rows.select("kind", "score", "holds").rows()):
+        outline(tile, boxes[place], KIND_COLOURS[kind], f"{kind} {score:.2f}" * (kind != OBJECT))
+        if holds is not None:
+            cv2.line(tile, centres[place], centres[holds], KIND_COLOURS[kind], 2, cv2.LINE_AA)
+    return tile
+
+
+def contact_sheet(tiles: Sequence[np.ndarray], columns: int = COLUMNS) -> np.ndarray:
+    """Tiles of one size, in rows."""
+    blanks = [np.zeros_like(tiles[0])] * (-len(tiles) % columns)
+    filled = [*tiles, *blanks]
+    return np.vstack([np.hstack(filled[i : i + columns]) for i in range(0, len(filled), columns)])
+
+
+def draw_zone(title: str, tiles: Sequence[np.ndarray], present: np.ndarray) -> np.ndarray:
+    """Some of its frames, under a timeline. `present` marks the video's frames that are in it."""
+    strip = contact_sheet(tiles, ZONE_FRAMES)
+    header = np.zeros((LINE + TIMELINE + 10, strip.shape[1], 3), np.uint8)
+    edges = np.arange(strip.shape[1]) * len(present) // strip.shape[1]
+    lit = np.maximum.reduceat(present, edges)
+    header[LINE + 6 : -4] = np.where(lit[:, None], KIND_COLOURS[RIGHT], (55, 55, 55))
+    write(header, title, 0, 4)
+    return np.vstack([header, strip])

@@ -6,6 +6,8 @@ from typing import Literal
 from sta_core.settings.fields import Section, setting
 
 SMALL, EGOVLP, PER_FRAME, NO_VIDEO = "small", "egovlp", "per_frame", "none"
+TRAINED, IMPORTED = "trained", "imported"
+HAND_SLOTS, PATH_STEPS = 2, 4
 TTC_STEP = 0.1  # Seconds that one bin of a time-to-contact distribution covers.
 
 
@@ -117,10 +119,22 @@ class SiameseSettings(Section):
         "timm/resnet18.a1_in1k", "A timm network by hub name or folder, or `small` to train one"
     )
     size: int = setting(224, "Side of the square that the trunk sees", ge=32)
+    head: Literal["learned", "released", "cosine"] = setting(
+        "learned",
+        "What compares two frames: `learned`, the authors' `released`, or an untrained `cosine`",
+    )
+    same_cosine: float = setting(0.75, "The `cosine` at which one zone is as likely as two", lt=1)
     pairs: int = setting(40_000, "Frame pairs to label", ge=2)
     near_seconds: float = setting(1.0, "Frames at most this far apart show one zone", gt=0)
     same_inliers: int = setting(11, "Homography inliers from which a pair shows one zone", gt=4)
     different_inliers: int = setting(7, "Inliers up to which a pair shows two zones", ge=0)
+    unlike_share: float = setting(
+        0.75, "Share of those that is kept: the least alike in pretrained features", gt=0, le=1
+    )
+
+    def __post_init__(self) -> None:
+        if self.head == "cosine" and self.trunk == SMALL:
+            raise ValueError("head=cosine needs a pretrained trunk")
 
 
 @dataclass(frozen=True)
@@ -137,7 +151,10 @@ class EncoderSettings(Section):
 @dataclass(frozen=True)
 class DetectorSettings(Section):
     model: str = setting(
-        "facebook/detr-resnet-50", "A DETR by hub name or folder, or `small` to train one"
+        "google/owlvit-base-patch32", "An OWL-ViT by hub name or folder, or `trained` to train one"
+    )
+    trunk: str = setting(
+        "timm/resnet50.a1_in1k", "What a `trained` one starts from: a timm network, or `small`"
     )
     size: int = setting(480, "Short side of the frames that it sees", ge=32)
 
@@ -148,6 +165,12 @@ class ForecasterSettings(Section):
     seconds: float = setting(2.25, "Time from the first observed frame to the last", gt=0)
     min_score: float = setting(0.5, "Detections under this score are ignored", ge=0.1, le=1)
     objects: int = setting(16, "Objects of the last frame that it sees", ge=0, le=32)
+    trunk: str = setting(
+        "timm/resnet18.a1_in1k", "Makes tokens of the last frame: a timm network, or `small`"
+    )
+    size: int = setting(128, "Side of the square that the trunk sees", ge=32)
+    step_seconds: float = setting(0.25, "Time between the four points of a hand's path", gt=0)
+    reach_steps: int = setting(8, "Steps within which a contact is labelled", ge=PATH_STEPS, le=64)
     width: int = setting(512, "Token width", gt=0)
     depth: int = setting(6, "Transformer blocks", gt=0)
     heads: int = setting(8, "Attention heads", gt=0)

@@ -28,7 +28,11 @@ class FrameSettings(Section):
 class ZoneSettings(Section):
     fps: float = setting(2.0, "Frames a second that are grouped, besides the samples' own", gt=0)
     context_seconds: float = setting(5.0, "Only frames this close to a sample are grouped", ge=0)
-    key_frames: int = setting(8, "Frames of a zone that a new frame is compared with", gt=0)
+    window: int = setting(3, "Frames around a new one that are compared along with it", gt=0, le=99)
+    visit_gap: float = setting(1.5, "Seconds away from a zone that end a visit", gt=0)
+    visits: int = setting(8, "Visits of a zone, evenly spread, that give key frames", gt=0)
+    key_frames: int = setting(2, "Frames from the middle of each that stand for the zone", gt=0)
+    margin: float = setting(0.1, "How far the best zone must be ahead of the next", ge=0, le=1)
     join: float = setting(0.7, "A frame joins the zone that scores above this", ge=0, le=1)
     new: float = setting(0.4, "A frame starts a zone when all score under this", ge=0, le=1)
 
@@ -41,6 +45,12 @@ class ZoneSettings(Section):
 class AffordanceSettings(Section):
     database: str = setting("", "URL of a database; empty means the store's latest")
     neighbours: int = setting(3, "K: zones retrieved by video, and again by text", gt=0, le=1000)
+    rule: Literal["sum", "released"] = setting(
+        "sum", "`sum` is the paper's Eq. 3, and `released` its code's filtered, tempered maximum"
+    )
+    reach: float = setting(
+        1.5, "Released: zones this many times as far as the nearest are dropped", ge=1
+    )
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,7 @@ class CandidateSettings(Section):
 
 @dataclass(frozen=True)
 class HotspotSettings(Section):
+    detections: str = setting("", "A table of hands and objects, to use in the detector's place")
     points: int = setting(20, "Contact points drawn for each sample", gt=0, le=1000)
 
 
@@ -101,6 +112,13 @@ class FusionSettings(Section):
 
 
 @dataclass(frozen=True)
+class TuneSettings(Section):
+    trials: int = setting(100, "Settings to try", gt=0, le=10_000)
+    samples: int = setting(5000, "About the most samples to fit on; they are held in memory", gt=0)
+    fixed: tuple[str, ...] = setting((), "Settings to leave as they are, such as fusion.decoding")
+
+
+@dataclass(frozen=True)
 class SubmissionSettings(Section):
     version: str = setting(
         "1.0", "The file's `version`. The public evaluator takes only 1.0", min_length=1
@@ -115,7 +133,7 @@ class WeightSettings(Section):
     egovlp: str = setting("", "Like `staformer`, for what `sta import egovlp` wrote")
     zones: str = setting("", "Likewise, for the Siamese network")
     encoder: str = setting("", "Likewise, when `encoder.model` is `small`")
-    hands: str = setting("", "Likewise, when `detector.model` is `small`")
+    hands: str = setting("", "Likewise, when `detector.model` is `trained`")
     hotspots: str = setting("", "Likewise, for the forecaster")
 
 
@@ -145,6 +163,7 @@ class Settings(Section):
     forecaster: ForecasterSettings = ForecasterSettings()
     hotspots: HotspotSettings = HotspotSettings()
     fusion: FusionSettings = FusionSettings()
+    tune: TuneSettings = TuneSettings()
     submission: SubmissionSettings = SubmissionSettings()
     weights: WeightSettings = WeightSettings()
     train: TrainSettings = TrainSettings()

@@ -57,7 +57,7 @@ class TrainSettings(Section):
     )
     zones: TrainingSettings = TrainingSettings()
     encoder: TrainingSettings = TrainingSettings(learning_rate=2e-3)
-    hands: TrainingSettings = TrainingSettings(batch_size=16, learning_rate=2e-3)
+    hands: TrainingSettings = TrainingSettings(batch_size=16)
     hotspots: TrainingSettings = TrainingSettings(epochs=35, learning_rate=1e-4)
     with_val: bool = setting(False, "Train, and build the database, on train and val together")
     precision: Literal["auto", "bf16", "fp16", "fp32"] = setting(

@@ -7,6 +7,7 @@ from sta_core.store.tables import Table
 TEXT, INT, FLOAT = pa.string(), pa.int64(), pa.float64()
 VECTOR, IDS, TEXTS = pa.list_(pa.float32()), pa.list_(INT), pa.list_(TEXT)
 PROBABILITIES = pa.list_(pa.float16())
+LEFT, RIGHT, OBJECT = KINDS = ("left", "right", "object")
 BOX = ["x1", "y1", "x2", "y2"]
 _BOX = dict.fromkeys(BOX, FLOAT)
 _INTERACTION = {"uid": TEXT, **_BOX, "noun": INT, "verb": INT, "ttc": FLOAT}
@@ -31,7 +32,7 @@ VIDEOS = Table(
 SAMPLES = Table("samples", {"uid": TEXT, "video": TEXT, "frame": INT, "split": TEXT})
 LABELS = Table("labels", _INTERACTION)
 NARRATIONS = Table("narrations", {"video": TEXT, "narrator": INT, "time": FLOAT, "text": TEXT})
-HAND_LABELS = Table("hand_labels", {"video": TEXT, "frame": INT, "is_hand": pa.bool_(), **_BOX})
+HAND_LABELS = Table("hand_labels", {"video": TEXT, "frame": INT, "kind": TEXT, **_BOX})
 
 FRAMES = Table("frames", {"frame": INT, "jpeg": pa.binary()})
 ZONES = Table("zones", {"frame": INT, "zone": INT})
@@ -47,6 +48,7 @@ DATABASE = Table(
         "verbs": IDS,
         "visual": VECTOR,
         "text": VECTOR,
+        "thumbnail": pa.binary(),
     },
 )
 PRIORS = Table(
@@ -55,12 +57,30 @@ PRIORS = Table(
         "uid": TEXT,
         "zones": IDS,
         "similarities": VECTOR,
+        "weights": VECTOR,
         "noun_evidence": VECTOR,
         "verb_evidence": VECTOR,
     },
 )
-DETECTIONS = Table("detections", {"frame": INT, "is_hand": pa.bool_(), **_BOX, "score": FLOAT})
-HOTSPOTS = Table("hotspots", {"uid": TEXT, "x": VECTOR, "y": VECTOR})
+SUPPORT = Table(
+    "support",
+    {
+        "uid": TEXT,
+        "by": TEXT,
+        "video": TEXT,
+        "zone": INT,
+        "similarity": pa.float32(),
+        "weight": pa.float32(),
+        "nouns": IDS,
+        "verbs": IDS,
+    },
+)
+DETECTIONS = Table(
+    "detections",
+    {"frame": INT, "kind": TEXT, **_BOX, "score": FLOAT, "contact": pa.bool_(), "holds": INT},
+)
+FUTURES = Table("futures", {"uid": TEXT, "paths": VECTOR, "contact": VECTOR})
+HOTSPOTS = Table("hotspots", {"uid": TEXT, "x": VECTOR, "y": VECTOR, "paths": VECTOR})
 CANDIDATES = Table(
     "candidates",
     {

@@ -73,9 +73,10 @@ class Table:
         except (pa.ArrowException, OSError) as error:
             raise StaError(f"Cannot read {url} as a {self.name} table: {error}") from error
 
-    def read(self, url: str) -> pl.DataFrame:
+    def read(self, url: str, columns: Sequence[str] = ()) -> pl.DataFrame:
+        schema = pa.schema(self.schema.field(name) for name in columns or self.columns)
         with self.open(url) as file:
-            return pl.DataFrame(file.read(list(self.columns)).cast(self.schema))
+            return pl.DataFrame(file.read(schema.names).cast(schema))
 
     def read_all(self, urls: Sequence[str]) -> pl.DataFrame:
         with ThreadPoolExecutor() as pool:

@@ -38,7 +38,9 @@ class Shard:
         return Archive(url, self.video, frames, shape, quality)
 
     def clips(self, store: str, view: View, quality: int) -> "Clips":
-        indices = view.indices(self.frames, self.video.clock)
+        return self.clips_at(view.indices(self.frames, self.video.clock), store, view, quality)
+
+    def clips_at(self, indices: np.ndarray, store: str, view: View, quality: int) -> "Clips":
         shape = view.shape(self.video.width, self.video.height)
         return Clips(self, self.archive(store, indices, shape, quality), indices)
 

@@ -1,6 +1,7 @@
 """A view is the frames that one stage needs for each sample, at its size."""
 
 from dataclasses import dataclass
+from math import inf
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from sta_core.settings.models import (
     DetectorSettings,
     EncoderSettings,
     ForecasterSettings,
+    SiameseSettings,
     StaformerSettings,
 )
 from sta_core.video.clock import Clock
@@ -22,12 +24,16 @@ RELEASED_CLIP_SHARE = 0.4
 
 @dataclass(frozen=True)
 class View:
-    """`size` is a fixed height and width, or a short side that keeps the video's shape."""
+    """`size` is a fixed height and width, or a short side that keeps the video's shape.
+
+    The long side is then at most `aspect` times that.
+    """
 
     size: int | tuple[int, int]
     frames: int = 1
     seconds: float = 0.0
     multiple: int = 1
+    aspect: float = MAX_ASPECT
 
     def shape(self, width: int, height: int) -> tuple[int, int]:
         if isinstance(self.size, tuple):
@@ -42,7 +48,7 @@ class View:
         """Above 1, this view has more pixels than such a frame can give it."""
         if isinstance(self.size, tuple):
             return max(self.size[0] / height, self.size[1] / width)
-        return self.size * min(1 / min(width, height), MAX_ASPECT / max(width, height))
+        return self.size * min(1 / min(width, height), self.aspect / max(width, height))
 
     def indices(self, last_frames: np.ndarray, clock: Clock) -> np.ndarray:
         """[samples, frames], evenly spaced in seconds. None is later than its sample."""
@@ -67,7 +73,17 @@ def clip_view(settings: StaformerSettings) -> View:
 def encoder_view(settings: EncoderSettings) -> View:
     # EgoVLPv2 crops the middle, so its frames keep their shape.
     size = settings.size if settings.model == EGOVLP else (settings.size, settings.size)
-    return View(size, settings.frames, settings.seconds)
+    return View(size, settings.frames, settings.seconds, aspect=inf)
+
+
+def zones_view(settings: SiameseSettings) -> View:
+    # The authors' network sees the middle 224 pixels of a frame whose short side is 256.
+    released = settings.head == "released"
+    return (
+        View(settings.size * 8 // 7, aspect=inf)
+        if released
+        else View((settings.size, settings.size))
+    )
 
 
 def hands_view(detector: DetectorSettings, forecaster: ForecasterSettings | None = None) -> View:

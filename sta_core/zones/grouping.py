@@ -8,6 +8,8 @@ from sta_core.settings.pipeline import ZoneSettings
 from sta_core.video.shards import Shard
 
 UNDECIDED = -1
+# For two arrays of rows, the earlier first: the probability that each pair shows one zone.
+SameZone = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def frames_to_group(shard: Shard, settings: ZoneSettings) -> np.ndarray:
@@ -19,33 +21,61 @@ def frames_to_group(shard: Shard, settings: ZoneSettings) -> np.ndarray:
     return np.union1d(shard.frames, clock.frames(grid[close]))
 
 
-def group_frames(
-    frames: np.ndarray, same_zone: Callable[[int, np.ndarray], np.ndarray], settings: ZoneSettings
-) -> np.ndarray:
-    """A zone for each of the sorted `frames`, numbered by first visit.
+class _Zone:
+    """Its visits: runs of rows without a long gap."""
 
-    `same_zone(row, others)` gives the probability that `frames[row]` is where each other row is.
-    """
-    zones = np.full(len(frames), UNDECIDED)
-    members: list[list[int]] = []
-    keys: list[np.ndarray] = []
-    for row in range(len(frames)):
+    def __init__(self, settings: ZoneSettings) -> None:
+        self.settings, self.visits, self.keys = settings, list[list[int]](), list[int]()
+
+    def add(self, row: int, times: np.ndarray) -> None:
+        if self.visits and times[row] - times[self.visits[-1][-1]] <= self.settings.visit_gap:
+            self.visits[-1].append(row)
+        else:
+            self.visits.append([row])
+        count, wanted = len(self.visits), self.settings.key_frames
+        spread = np.linspace(0, count - 1, min(self.settings.visits, count)).round().astype(int)
+        sampled = (self.visits[place] for place in spread)
+        self.keys = [key for v in sampled for key in v[max(len(v) - wanted, 0) // 2 :][:wanted]]
+
+
+class _Comparisons:
+    """Windows overlap, so each of the last few rows remembers whom it was compared with."""
+
+    def __init__(self, same_zone: SameZone, count: int, window: int) -> None:
+        self.same_zone, self.known = same_zone, np.full((window, count), np.nan, np.float32)
+        self.holders = np.full(window, -1)
+
+    def between(self, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        slots = rows % len(self.holders)
+        self.known[slots[self.holders[slots] != rows]] = np.nan
+        self.holders[slots] = rows
+        row, key = np.nonzero(np.isnan(self.known[slots[:, None], keys]))
+        if len(row):
+            earlier, later = np.sort([rows[row], keys[key]], axis=0)
+            self.known[slots[row], keys[key]] = self.same_zone(earlier, later)
+        return self.known[slots[:, None], keys]
+
+
+def group_frames(times: np.ndarray, same_zone: SameZone, settings: ZoneSettings) -> np.ndarray:
+    """A zone for the frame at each of the sorted `times`, numbered by first visit."""
+    labels, zones = np.full(len(times), UNDECIDED), list[_Zone]()
+    comparisons = _Comparisons(same_zone, len(times), settings.window)
+    for row in range(len(times)):
         scores = np.zeros(0)
-        if keys:
-            sizes = np.array([len(zone_keys) for zone_keys in keys])
-            probabilities = same_zone(row, np.concatenate(keys))
-            scores = np.add.reduceat(probabilities, sizes.cumsum() - sizes) / sizes
-        if not keys or scores.max() < settings.new:
-            zones[row] = len(members)
-            members.append([row])
-            keys.append(np.array([row]))
-        elif scores.max() > settings.join:
-            zones[row] = zone = int(scores.argmax())
-            members[zone].append(row)
-            count = len(members[zone])
-            spread = np.linspace(0, count - 1, min(settings.key_frames, count)).astype(int)
-            keys[zone] = np.array([members[zone][place] for place in spread])
-    return _absorb_strays(frames, zones, members)
+        if zones:
+            keys, sizes = [key for zone in zones for key in zone.keys], [len(z.keys) for z in zones]
+            by_key = comparisons.between(_window(row, times, settings), np.array(keys)).mean(axis=0)
+            scores = np.add.reduceat(by_key, np.cumsum(sizes) - sizes) / sizes
+        runner_up, best = np.sort([0, 0, *scores])[-2:]
+        if not zones or best < settings.new:
+            labels[row] = len(zones)
+            zones.append(_Zone(settings))
+        elif best > settings.join and best - runner_up > settings.margin:
+            labels[row] = scores.argmax()
+        else:
+            continue
+        zones[labels[row]].add(row, times)
+    return _absorb_strays(times, labels)
 
 
 def nearest(sorted_values: np.ndarray, queries: np.ndarray) -> np.ndarray:
@@ -53,10 +83,18 @@ def nearest(sorted_values: np.ndarray, queries: np.ndarray) -> np.ndarray:
     return np.searchsorted((sorted_values[1:] + sorted_values[:-1]) / 2, queries)
 
 
-def _absorb_strays(frames: np.ndarray, zones: np.ndarray, members: list[list[int]]) -> np.ndarray:
+def _window(row: int, times: np.ndarray, settings: ZoneSettings) -> np.ndarray:
+    """The rows around `row`, without those across a gap in time."""
+    first = row - settings.window // 2
+    rows = np.arange(max(first, 0), min(first + settings.window, len(times)))
+    return rows[np.abs(times[rows] - times[row]) <= settings.visit_gap * np.abs(rows - row)]
+
+
+def _absorb_strays(times: np.ndarray, zones: np.ndarray) -> np.ndarray:
     """Undecided frames and one-frame zones join the zone that is nearest in time."""
-    settled = np.isin(zones, [zone for zone, rows in enumerate(members) if len(rows) > 1])
+    decided = zones != UNDECIDED
+    settled = decided & (np.bincount(zones[decided])[zones] > 1)
     if not settled.any():
-        settled = zones != UNDECIDED
-    zones = zones[settled][nearest(frames[settled], frames)]
+        settled = decided
+    zones = zones[settled][nearest(times[settled], times)]
     return np.unique(zones, return_inverse=True)[1]

@@ -1,25 +1,44 @@
-"""Run the Siamese network over one video's stored frames."""
+"""Run the Siamese network over one video's frames."""
+
+from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 import torch
 
+from sta_core.settings.models import SiameseSettings
 from sta_core.settings.pipeline import ZoneSettings
+from sta_core.store.weights import Weights
+from sta_core.training.checkpoints import load_once, load_trained
 from sta_core.training.devices import inference
 from sta_core.video.archive import Archive
 from sta_core.video.shards import batches
 from sta_core.zones.grouping import group_frames
 from sta_core.zones.siamese import Siamese
 
-BATCH_FRAMES = 64
+BATCH_FRAMES = 16
+
+
+def load_siamese(weights: Weights[SiameseSettings], device: str) -> Siamese:
+    if weights.settings.head == "cosine":
+        return load_once(weights, device, partial(Siamese, weights.settings))
+    return load_trained(weights, device, partial(Siamese, weights.settings, weights.backbone))
+
+
+def embed_frames(model: Siamese, chunks: Iterable[np.ndarray]) -> torch.Tensor:
+    with inference(model) as to_device:
+        return torch.cat([model.embed(to_device(chunk)) for chunk in chunks])
 
 
 def find_zones(model: Siamese, archive: Archive, settings: ZoneSettings) -> dict[str, np.ndarray]:
     """Columns of the zones table. A frame is embedded once; only comparisons run per pair."""
+    chunks = (archive.frames[batch] for batch in batches(len(archive.frames), BATCH_FRAMES))
+    embeddings = embed_frames(model, map(archive.read, chunks))
     with inference(model) as to_device:
-        chunks = (archive.frames[batch] for batch in batches(len(archive.frames), BATCH_FRAMES))
-        embeddings = torch.cat([model.embed(to_device(archive.read(chunk))) for chunk in chunks])
 
-        def same_zone(row: int, others: np.ndarray) -> np.ndarray:
-            return model.same_zone(embeddings[row], embeddings[to_device(others)]).cpu().numpy()
+        def same_zone(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+            pairs = (embeddings[to_device(rows)] for rows in (earlier, later))
+            return model.same_zone(*pairs).cpu().numpy()
 
-        return {"frame": archive.frames, "zone": group_frames(archive.frames, same_zone, settings)}
+        zones = group_frames(archive.video.clock.seconds(archive.frames), same_zone, settings)
+    return {"frame": archive.frames, "zone": zones}

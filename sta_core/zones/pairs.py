@@ -1,29 +1,26 @@
 """Label pairs of frames as one zone or two, from the footage alone."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-import cv2
 import numpy as np
+from torch.nn.functional import cosine_similarity
 
 from sta_core.errors import StaError
 from sta_core.progress import progress
-from sta_core.settings.models import SiameseSettings
+from sta_core.settings.models import SMALL, SiameseSettings
+from sta_core.training.devices import pick_device
 from sta_core.training.examples import Examples
 from sta_core.video.archive import Archive
+from sta_core.video.homography import find_homography, find_keypoints
+from sta_core.video.shards import batches
+from sta_core.zones.inference import BATCH_FRAMES, embed_frames
+from sta_core.zones.siamese import Siamese
 
 OTHER_VIDEO_SHARE = 0.25
-LOWE_RATIO = 0.75
-RANSAC_PIXELS = 3.0
-KEYPOINTS = 500
-# Below OpenCV's 0.04: objects move between visits, and the faint background is what stays.
-CONTRAST = 0.01
-
-
-class Keypoints(NamedTuple):
-    points: np.ndarray
-    descriptors: np.ndarray | None
 
 
 class Frame(NamedTuple):
@@ -34,13 +31,21 @@ class Frame(NamedTuple):
         return self.archive.read(np.array(self.number))
 
 
-class FramePairs(Examples):
-    """Frames close in time show one zone. For the rest, a homography's inliers decide."""
+Pair = tuple[Frame, Frame, bool]
 
-    def __init__(self, videos: Sequence[Archive], settings: SiameseSettings, seed: int) -> None:
-        random = np.random.default_rng(seed)
+
+class FramePairs(Examples):
+    """Frames close in time show one zone. So do those that a homography joins.
+
+    Two zones need few inliers, and pretrained features that lie far apart.
+    """
+
+    def __init__(
+        self, videos: Sequence[Archive], settings: SiameseSettings, seed: int, device: str = "cpu"
+    ) -> None:
+        self.settings, random = settings, np.random.default_rng(seed)
         keypoints_of = lru_cache(maxsize=4096)(lambda frame: find_keypoints(frame.read()))
-        self.pairs: list[tuple[Frame, Frame, bool]] = []
+        self.pairs: list[Pair] = []
         with progress("label pairs", settings.pairs, "pairs") as bar:
             for count in range(settings.pairs):
                 archive = videos[int(random.integers(len(videos)))]
@@ -60,11 +65,13 @@ class FramePairs(Examples):
                 if archive is first.archive and second.number in archive.frames[near]:
                     self.pairs.append((first, second, True))
                 else:
-                    inliers = count_inliers(keypoints_of(first), keypoints_of(second))
+                    inliers = find_homography(keypoints_of(first), keypoints_of(second)).inliers
                     if not settings.different_inliers < inliers < settings.same_inliers:
                         self.pairs.append((first, second, inliers >= settings.same_inliers))
                 bar.update()
-        if all(same for _, _, same in self.pairs):
+        different = _unlike([pair for pair in self.pairs if not pair[2]], settings, device)
+        self.pairs = [pair for pair in self.pairs if pair[2]] + different
+        if not different:
             raise StaError(
                 "No two training frames show different places, so zones cannot be learned. "
                 "Add videos, or raise siamese.pairs or siamese.different_inliers."
@@ -75,24 +82,26 @@ class FramePairs(Examples):
 
     def __getitem__(self, index: int) -> dict[str, np.ndarray]:
         first, second, same = self.pairs[index]
-        return {"frames": np.stack([first.read(), second.read()]), "same": np.array(int(same))}
+        frames = [_square(frame, self.settings) for frame in (first, second)]
+        return {"frames": np.stack(frames), "same": np.array(int(same))}
 
 
-def find_keypoints(frame: np.ndarray) -> Keypoints:
-    grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
-    sift = cv2.SIFT.create(KEYPOINTS, contrastThreshold=CONTRAST)
-    keypoints, descriptors = sift.detectAndCompute(grey, None)
-    return Keypoints(np.array([keypoint.pt for keypoint in keypoints], np.float32), descriptors)
+def _unlike(pairs: list[Pair], settings: SiameseSettings, device: str) -> list[Pair]:
+    """Few inliers can also mean blur or a new angle, so the pairs that look most alike go."""
+    if settings.trunk == SMALL or not pairs:
+        return pairs  # A small trunk knows nothing yet.
+    model = Siamese(replace(settings, head="cosine")).to(pick_device(device)).eval()
+    chunks = (pairs[batch] for batch in batches(len(pairs), BATCH_FRAMES // 2))
+    frames = (
+        np.stack([_square(f, settings) for pair in chunk for f in pair[:2]]) for chunk in chunks
+    )
+    first, second = embed_frames(model, frames).float().unflatten(0, (-1, 2)).unbind(1)
+    order = cosine_similarity(first, second).argsort(stable=True)
+    return [pairs[index] for index in order[: math.ceil(settings.unlike_share * len(pairs))]]
 
 
-def count_inliers(first: Keypoints, second: Keypoints) -> int:
-    if first.descriptors is None or second.descriptors is None or len(second.points) < 2:
-        return 0
-    nearest = cv2.BFMatcher().knnMatch(first.descriptors, second.descriptors, k=2)
-    # One match for each target, or a homography that collapses onto a point would win.
-    matches = {a.trainIdx: a.queryIdx for a, b in nearest if a.distance < LOWE_RATIO * b.distance}
-    if len(matches) < 4:
-        return 0
-    sources, targets = first.points[list(matches.values())], second.points[list(matches)]
-    _, inliers = cv2.findHomography(sources, targets, cv2.RANSAC, RANSAC_PIXELS)
-    return 0 if inliers is None else int(inliers.sum())
+def _square(frame: Frame, settings: SiameseSettings) -> np.ndarray:
+    """Videos of other shapes must share a batch."""
+    pixels, side = frame.read(), settings.size
+    top, left = ((length - side) // 2 for length in pixels.shape[:2])
+    return pixels[top : top + side, left : left + side]

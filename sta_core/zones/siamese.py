@@ -1,17 +1,17 @@
 """EGO-TOPO's Siamese network: do two frames show the same zone?"""
 
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from sta_core.encoders.layers import small_image_network
-from sta_core.encoders.pixels import normalise
-from sta_core.settings.models import SMALL, SiameseSettings
+from sta_core.encoders.trunks import Trunk
+from sta_core.settings.models import SiameseSettings
 
-SMALL_WIDTH = 64
+# Turns a cosine into a probability: 0.1 above the middle is 0.88.
+COSINE_SLOPE = 20.0
 
 
 class Siamese(nn.Module):
@@ -19,35 +19,33 @@ class Siamese(nn.Module):
 
     def __init__(self, settings: SiameseSettings, backbone: dict[str, Any] | None = None) -> None:
         super().__init__()
-        self.backbone: dict[str, Any] = {}
-        self.trunk: Any
-        if settings.trunk == SMALL:
-            self.trunk, width = small_image_network(SMALL_WIDTH), SMALL_WIDTH
-        else:
-            import timm
-
-            folder = Path(settings.trunk).expanduser()
-            source = f"local-dir:{folder}" if folder.is_dir() else f"hf-hub:{settings.trunk}"
-            name = backbone["architecture"] if backbone else source
-            self.trunk = timm.create_model(name, pretrained=not backbone, num_classes=0)
-            self.backbone = {"architecture": self.trunk.pretrained_cfg["architecture"]}
-            width = self.trunk.head_hidden_size
-        layers: list[nn.Module] = []
-        for inputs, outputs in pairwise([2 * width, width, width // 2, width // 4]):
-            layers += [nn.Linear(inputs, outputs), nn.ReLU()]
-        self.compare = nn.Sequential(*layers, nn.Linear(width // 4, 2))
+        self.settings, self.trunk = settings, Trunk(settings.trunk, backbone)
+        self.backbone, width = self.trunk.backbone, self.trunk.widths[0]
+        if settings.head != "cosine":
+            halvings = 4 if settings.head == "released" else 3
+            widths = [2 * width >> step for step in range(halvings + 1)]
+            layers = [m for pair in pairwise(widths) for m in (nn.Linear(*pair), nn.ReLU())]
+            self.compare = nn.Sequential(*layers, nn.Linear(widths[-1], 2))
 
     def embed(self, frames: Tensor) -> Tensor:
-        return self.trunk(normalise(frames))
+        """Of the middle square, if the frames are larger."""
+        side = self.settings.size
+        top, left = (max(round((length - side) / 2), 0) for length in frames.shape[1:3])
+        return self.trunk(frames[:, top : top + side, left : left + side])[0].mean(dim=(2, 3))
 
-    def same_zone(self, first: Tensor, second: Tensor) -> Tensor:
-        """Probabilities for embeddings that broadcast together."""
-        return self._logits(first, second).float().softmax(-1)[..., 1]
+    def same_zone(self, earlier: Tensor, later: Tensor) -> Tensor:
+        """A probability for each pair of embeddings."""
+        if self.settings.head == "cosine":
+            cosine = functional.cosine_similarity(earlier.float(), later.float(), dim=-1)
+            return torch.sigmoid(COSINE_SLOPE * (cosine - self.settings.same_cosine))
+        return self.logits(earlier, later).float().softmax(-1)[..., 1]
 
     def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         first, second = self.embed(batch["frames"].flatten(0, 1)).unflatten(0, (-1, 2)).unbind(1)
-        return {"pair": nn.functional.cross_entropy(self._logits(first, second), batch["same"])}
+        return {"pair": functional.cross_entropy(self.logits(first, second), batch["same"])}
 
-    def _logits(self, first: Tensor, second: Tensor) -> Tensor:
+    def logits(self, first: Tensor, second: Tensor) -> Tensor:
+        if self.settings.head == "released":
+            return self.compare(torch.cat([first, second], dim=-1))
         # Difference and product, so that the order of a pair does not matter.
         return self.compare(torch.cat([(first - second).abs(), first * second], dim=-1))

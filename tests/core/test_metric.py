@@ -31,7 +31,7 @@ def test_equals_the_official_metric(case):
     expected = json.loads((folder / "expected.json").read_text())[case]
     found = evaluate(folder / f"{case}.submission.json", folder / f"{case}.annotations.json")
     assert found.pop("leaderboard") == pytest.approx(expected.pop("leaderboard"), abs=1e-6)
-    assert found == pytest.approx(expected, abs=1e-6)
+    assert {name: found[name] for name in METRICS} == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize(

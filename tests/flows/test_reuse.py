@@ -34,8 +34,11 @@ def test_a_second_run_computes_nothing(tiny_demo):
         ("fusion.nms_iou=0.3", AFTER_FUSION),
         ("fusion.hotspot_width=0.3", AFTER_FUSION),
         ("submission.version=2.0", {"submission"}),
-        ("affordances.neighbours=1", {"priors", *AFTER_FUSION}),
-        ("zones.join=0.8", {"zones", "descriptors", "database", "priors", *AFTER_FUSION}),
+        ("affordances.neighbours=1", {"priors", "support", *AFTER_FUSION}),
+        (
+            "zones.join=0.8",
+            {"zones", "descriptors", "database", "priors", "support", *AFTER_FUSION},
+        ),
         ("hotspots.points=5", {"hotspots", *AFTER_FUSION}),
         ("forecaster.depth=1", {"train_hotspots", "hotspots", *AFTER_FUSION}),
         ("candidates.batch_size=3", set()),

@@ -1,0 +1,79 @@
+"""Fit fusion's settings on half of the validation videos, and score them on the other half."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+import yaml
+
+from sta_core.errors import StaError
+from sta_core.store import files
+from sta_core.video.shards import Shard
+from sta_flows.infer import infer
+from sta_tasks import results
+from sta_tasks.affordances import prior_jobs
+from sta_tasks.fusion import Sources, fusion_jobs
+from sta_tasks.jobs import Job, Runner, parts_of
+from sta_tasks.tuning import tuning_job
+from sta_tasks.workspace import Workspace
+
+
+def tune(space: Workspace, runner: Runner) -> dict[str, Any]:
+    from sta_core.fusion.tuning import Search
+
+    search = Search(space.settings)
+    if not space.manifest.has_labels("val") or len(space.manifest.recordings_of("val")) < 2:
+        raise StaError("Tuning needs two labelled val videos or more: to fit on, and to score")
+    found, labels = infer(space, runner, "val"), results.scored_labels(space, "val")
+    fitted, held = _halves(found.sources.shards, space.settings.tune.samples, space.settings.seed)
+
+    def sources(places: list[int], within: Workspace) -> Sources:
+        chosen = found.sources.only(places)
+        if not found.database:
+            return chosen
+        embeddings = [found.stages["embeddings"][place] for place in places]
+        jobs = prior_jobs(within, found.database, chosen.shards, embeddings)
+        runner.run("priors", jobs, "model")
+        return replace(chosen, priors=parts_of(jobs))
+
+    def predictions(within: Workspace) -> Job:
+        runner.run("fusion", fused := fusion_jobs(within, chosen := sources(held, within)))
+        job = results.predictions_job(within, chosen.uids, fused, found.classes, found.trained_on)
+        runner.run("predictions", [job], "driver")
+        return job
+
+    def labels_of(places: list[int]) -> pl.DataFrame:
+        return labels.filter(pl.col("uid").is_in(found.sources.only(places).uids))
+
+    by_count = {
+        count: sources(fitted, space.with_layers(f"affordances.neighbours={count}"))
+        for count in search.neighbour_counts
+    }
+    runner.run("tune", [preset := tuning_job(space, search, by_count, labels_of(fitted))], "driver")
+    before, after = predictions(space), predictions(space.with_layers(preset.url))
+    scored = {
+        "before": results.metrics_job(space, before, labels_of(held)),
+        "after": results.metrics_job(space, after, labels_of(held), rival=before),
+    }
+    runner.run("metrics", list(scored.values()), "driver")
+    return {
+        "tuned": yaml.safe_load(files.read_bytes(preset.url)),
+        "held_out": {name: files.read_json(job.url) for name, job in scored.items()},
+        "held_out_videos": sorted(set(labels_of(held)["video"])),
+        "trained_on": found.trained_on,
+        "outputs": {"preset": preset.url, "predictions": after.url},
+    }
+
+
+def _halves(shards: list[Shard], most_samples: int, seed: int) -> tuple[list[int], list[int]]:
+    """Shards to fit on, and those of the other half of the recordings."""
+    random = np.random.default_rng(seed)
+    recordings = sorted({shard.video.recording for shard in shards})
+    held = set(random.permutation(recordings)[::2].tolist())
+    order = [
+        p for p in random.permutation(len(shards)).tolist() if shards[p].video.recording not in held
+    ]
+    totals = np.cumsum([len(shards[place].uids) for place in order])
+    fitted = order[: int(np.searchsorted(totals, most_samples)) + 1]
+    return sorted(fitted), [p for p, shard in enumerate(shards) if shard.video.recording in held]

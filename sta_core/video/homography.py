@@ -1,0 +1,56 @@
+"""How the view moved between two frames, from SIFT points."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+LOWE_RATIO = 0.75
+RANSAC_PIXELS = 3.0
+KEYPOINTS = 500
+# Below OpenCV's 0.04: objects move between visits, and the faint background is what stays.
+CONTRAST = 0.01
+
+
+class Keypoints(NamedTuple):
+    points: np.ndarray
+    descriptors: np.ndarray | None
+
+
+class Homography(NamedTuple):
+    matrix: np.ndarray
+    inliers: int
+
+
+NO_MATCH = Homography(np.full((3, 3), np.nan), 0)
+
+
+def find_keypoints(frame: np.ndarray, hidden: Iterable[np.ndarray] = ()) -> Keypoints:
+    """Outside the `hidden` boxes."""
+    grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
+    mask = np.full_like(grey, 255)
+    for x1, y1, x2, y2 in (box.clip(0).round().astype(int) for box in hidden):
+        mask[y1:y2, x1:x2] = 0
+    sift = cv2.SIFT.create(KEYPOINTS, contrastThreshold=CONTRAST)
+    keypoints, descriptors = sift.detectAndCompute(grey, mask)
+    return Keypoints(np.array([keypoint.pt for keypoint in keypoints], np.float32), descriptors)
+
+
+def find_homography(source: Keypoints, target: Keypoints) -> Homography:
+    if source.descriptors is None or target.descriptors is None or len(target.points) < 2:
+        return NO_MATCH
+    nearest = cv2.BFMatcher().knnMatch(source.descriptors, target.descriptors, k=2)
+    # One match for each target, or a homography that collapses onto a point would win.
+    matches = {a.trainIdx: a.queryIdx for a, b in nearest if a.distance < LOWE_RATIO * b.distance}
+    if len(matches) < 4:
+        return NO_MATCH
+    sources, targets = source.points[list(matches.values())], target.points[list(matches)]
+    matrix, inliers = cv2.findHomography(sources, targets, cv2.RANSAC, RANSAC_PIXELS)
+    return NO_MATCH if matrix is None else Homography(matrix, int(inliers.sum()))
+
+
+def warp(points: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """[..., 2]. NaN stays NaN."""
+    moved = points @ matrix[:, :2].T + matrix[:, 2]
+    return moved[..., :2] / moved[..., 2:]

@@ -1,0 +1,136 @@
+"""The report stage: one HTML page for a run."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from sta_core.classes import Classes
+from sta_core.evaluation.mistakes import OUTCOMES, outcomes
+from sta_core.names import distinct_variants
+from sta_core.report import gallery, page
+from sta_core.report.pictures import jpeg
+from sta_core.settings.pipeline import FusionSettings
+from sta_core.store import files
+from sta_core.store.keys import key_in, table_key
+from sta_core.store.schemas import DATABASE, DETECTIONS, PREDICTIONS, SUPPORT
+from sta_core.video import read_frames
+from sta_core.video.shards import Clips
+from sta_tasks.fusion import Sources
+from sta_tasks.jobs import Job, Tally, keyed_job
+
+VERSION = 1
+STILL_WIDTH, ZONES_LISTED, ZONES_A_CARD = 560, 90, 6
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """Strings are URLs. `stills` and `hands` go by shard, and are empty if the run has none."""
+
+    split: str
+    classes: Classes
+    sources: Sources
+    settings: FusionSettings
+    predictions: str
+    labels: pl.DataFrame
+    metrics: dict[str, Any]
+    stills: list[Clips] = field(default_factory=list)
+    hands: list[Job] = field(default_factory=list)
+    least_hand_score: float = 0.5
+    database: str = ""
+    support: str = ""
+    notes: tuple[str, ...] = ()
+
+    def job(self, store: str, stages: dict[str, Tally]) -> Job:
+        """The stages' times are no part of its key: a rerun that computes nothing keeps the page."""
+        key = (VERSION, self.split, key_in(self.predictions), table_key(self.labels), self.notes)
+        before = dict(stages)
+
+        def work(url: str) -> None:
+            files.write_bytes(url, self._render(before))
+
+        return keyed_job(f"{store}/reports", key, work, suffix=".html")
+
+    def _render(self, stages: dict[str, Tally]) -> bytes:
+        predictions, labelled = PREDICTIONS.read(self.predictions), not self.labels.is_empty()
+        judged = (
+            outcomes(predictions, self.labels) if labelled else gallery.without_labels(predictions)
+        )
+        counts = dict(judged["outcome"].value_counts().rows())
+        chosen = gallery.choose(judged)
+        cards = self._cards(chosen["uid"], predictions.join(chosen, on="uid", how="semi"))
+        return page.render(
+            split=self.split,
+            samples=len(self.sources.uids),
+            videos=len({shard.video.recording for shard in self.sources.shards}),
+            notes=self.notes,
+            metrics=distinct_variants(self.metrics),
+            by_class=self.metrics["fused"]["classes"] if labelled else [],
+            outcomes={outcome: counts.get(outcome, 0) for outcome in reversed(OUTCOMES)},
+            cards=[
+                {**cards[row["uid"]], **row, "name": self.classes.nouns[row["noun"]]}
+                for row in chosen.to_dicts()
+            ],
+            zone_count=len(self._zones) if self.database else None,
+            zones=self._most_retrieved() if self.database else [],
+            stages=stages,
+        )
+
+    def _cards(self, uids: pl.Series, predictions: pl.DataFrame) -> dict[str, dict[str, Any]]:
+        wanted, cards = set(uids), {}
+        for index, shard in enumerate(self.sources.shards):
+            if not (rows := [row for row, uid in enumerate(shard.uids) if uid in wanted]):
+                continue
+            candidates, context = self.sources.source_of(index).read(None)
+            hands = DETECTIONS.read(self.hands[index].url) if self.hands else None
+            for row, still in zip(rows, self._stills(index, rows), strict=True):
+                own = pl.col("uid") == (uid := shard.uids[row])
+                sure = (pl.col("frame") == shard.frames[row]) & (
+                    pl.col("score") >= self.least_hand_score
+                )
+                evidence = gallery.Evidence(
+                    uid,
+                    predictions.filter(own),
+                    self.labels.filter(own),
+                    None if self.sources.listed else candidates.filter(own),
+                    None if hands is None else hands.filter(sure),
+                    context,
+                )
+                cards[uid] = gallery.explain(evidence, self.classes, self.settings) | {
+                    "still": jpeg(still, min(STILL_WIDTH, shard.video.width), shard.video.extent),
+                    "zones": self._retrieved_for(uid) if self.database else [],
+                }
+        return cards
+
+    def _stills(self, index: int, rows: list[int]) -> list[np.ndarray]:
+        """Stored ones spare a seek in the video, unless they are too small to look at."""
+        shard = self.sources.shards[index]
+        if self.stills and self.stills[index].archive.shape[1] >= STILL_WIDTH:
+            return [self.stills[index].read(row)[0] for row in rows]
+        return list(read_frames(shard.video.url, shard.frames[rows]))
+
+    @cached_property
+    def _zones(self) -> pl.DataFrame:
+        return DATABASE.read(self.database, page.ZONE_COLUMNS)
+
+    @cached_property
+    def _support(self) -> pl.DataFrame:
+        return SUPPORT.read(self.support, ("uid", "by", "video", "zone", "similarity", "weight"))
+
+    def _retrieved_for(self, uid: str) -> list[dict[str, Any]]:
+        nearest = pl.int_range(pl.len()).over("by") < ZONES_A_CARD // 2
+        own = self._support.filter(uid=uid).filter(nearest)
+        return page.describe_zones(
+            own.join(self._zones, on=["video", "zone"], maintain_order="left"), self.classes
+        )
+
+    def _most_retrieved(self) -> list[dict[str, Any]]:
+        counts = self._support.group_by("video", "zone").len("retrieved")
+        zones = self._zones.join(counts, on=["video", "zone"], how="left", maintain_order="left")
+        zones = zones.with_columns(pl.col("retrieved").fill_null(0))
+        return page.describe_zones(
+            zones.sort("retrieved", descending=True, maintain_order=True).head(ZONES_LISTED),
+            self.classes,
+        )
