@@ -2,9 +2,9 @@ import argparse
 import json
 from importlib import import_module
 
-NAMES = ("frames", "ingest", "memory")
+NAMES = ("frames", "ingest", "memory", "zones", "affordances", "hands", "evaluate", "fusion")
 # These train on the generated world for hours, so `all` leaves them out.
-STUDIES = ("ablation",)
+STUDIES = ("ablation", "modules", "decoding")
 
 
 def main() -> None:

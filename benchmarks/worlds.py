@@ -10,24 +10,35 @@ from typing import Any
 import numpy as np
 
 from benchmarks.footage import FOLDER
+from sta_core.datasets.manifest import Manifest
 from sta_core.evaluation.metric import METRICS
 from sta_core.settings.loading import load_settings
 from sta_flows.commands import perform
 from sta_tasks.jobs import Runner
+from sta_tasks.workspace import Workspace
 from sta_tasks.world import World
 
 PRESET = ("demo", "demo-long")
 MODEL_ALONE = ("fusion.affordances=false", "fusion.hotspots=false")
 
 
-def flow(command: str, seed: int, *settings: str, model: str = "") -> dict[str, Any]:
-    """In this process. `settings` go over PRESET."""
-    layers, runner = [*PRESET, f"seed={seed}", *settings], Runner()
-    world = World(str(FOLDER / f"world-{seed}"), load_settings(*layers).world, seed)
+def space_of(seed: int, *settings: str) -> Workspace:
+    """`settings` go over PRESET. The world is generated if it is not there yet."""
+    layers, runner = (*PRESET, f"seed={seed}", *settings), Runner()
+    loaded = load_settings(*layers)
+    world = World(str(FOLDER / f"world-{seed}"), loaded.world, seed)
     runner.run("world", world.jobs())
     runner.run("ingest", [world.ingest_job()])
-    request = {"command": command, "store": world.store, "settings": layers}
-    return perform({**request, "manifest": world.manifest_url, "model": model}, runner)
+    return Workspace(
+        world.store, world.manifest_url, Manifest.load(world.manifest_url), loaded, layers
+    )
+
+
+def flow(command: str, seed: int, *settings: str, model: str = "") -> dict[str, Any]:
+    """In this process."""
+    space = space_of(seed, *settings)
+    request = {"command": command, "store": space.store, "settings": list(space.layers)}
+    return perform({**request, "manifest": space.manifest_url, "model": model}, Runner())
 
 
 def trained(model: str, seed: int, *settings: str) -> str:

@@ -2,4 +2,4 @@
 world: {train_videos: 72}
 train:
   staformer: {epochs: 12}
-  hotspots: {epochs: 24}
+  hotspots: {epochs: 8}

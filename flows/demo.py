@@ -23,7 +23,7 @@ def demo(store: str, settings: Settings, layers: tuple[str, ...], runner: Runner
     train(space, runner, "all")
     if settings.fusion.affordances:
         rebuild(space, runner)
-    result = predict(space, runner, notes=("These figures are from generated data.",))
+    result = predict(space, runner)
     if result["split"] == "val":
         baseline = world.baseline_job(space.manifest)
         runner.run("baseline", [baseline], "driver")

@@ -7,6 +7,7 @@ from sta_core.errors import StaError
 from sta_core.names import not_held_out, short_of_zones
 from sta_core.store import files
 from sta_core.store.schemas import SUPPORT
+from sta_core.world.script import is_generated
 from sta_flows.infer import Inference, infer
 from sta_tasks import results
 from sta_tasks.fusion import fusion_jobs
@@ -16,16 +17,13 @@ from sta_tasks.workspace import Workspace
 
 
 def predict(
-    space: Workspace,
-    runner: Runner,
-    splits: tuple[str, ...] = ("val", "test"),
-    notes: tuple[str, ...] = (),
+    space: Workspace, runner: Runner, splits: tuple[str, ...] = ("val", "test")
 ) -> dict[str, Any]:
-    """`notes` head the report."""
     split = choose_split(space, splits)
     found, labels = infer(space, runner, split), results.scored_labels(space, split)
     tables = _fuse(space, runner, found, ablate=not labels.is_empty())
-    metrics = {}
+    metrics, generated = {}, is_generated(found.sources.shards[0].video.video)
+    notes = ("These figures are from generated data.",) * generated
     if not labels.is_empty():
         scored = {name: results.metrics_job(space, table, labels) for name, table in tables.items()}
         runner.run("metrics", list(scored.values()), "driver")

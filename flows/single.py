@@ -39,9 +39,9 @@ def zones(
 
     trained = stated_keys(*settings) & {"weights.zones", "siamese.head"}
     space = _workspace(store, settings if trained else (*settings, "siamese.head=cosine"), out)
-    source, weights = _video(video), find_siamese(space)
+    source, weights = video_at(video), find_siamese(space)
     with TemporaryDirectory(prefix="sta-") as folder:
-        archive = _extracted(
+        archive = extract_every(
             folder, source, 1 / space.settings.zones.fps, zones_view(weights.settings)
         )
         labels = find_zones(
@@ -82,7 +82,7 @@ def hands(
                 load_detector(weights, space.settings.device), [small[None]], frames, extent
             )
         else:
-            archive = _extracted(folder, _video(url), every, view)
+            archive = extract_every(folder, video_at(url), every, view)
             frames, extent, read = archive.frames, archive.video.extent, archive.read
             found = find_hands(load_detector(weights, space.settings.device), archive)
         by_frame = list(_sure_rows(found, frames, SURE))
@@ -106,7 +106,7 @@ def _outputs(out: Url | None) -> dict[str, Any]:
     return {"outputs": {"picture": files.absolute(out)} if out else {}}
 
 
-def _video(url: Url) -> Video:
+def video_at(url: Url) -> Video:
     info = probe(url := files.absolute(url))
     clock, size = (
         Clock(info.fps, np.array(info.times) if info.times else None),
@@ -122,7 +122,7 @@ def _image(url: str) -> np.ndarray:
     return image
 
 
-def _extracted(folder: str, video: Video, seconds: float, view: View) -> Archive:
+def extract_every(folder: str, video: Video, seconds: float, view: View) -> Archive:
     end = float(video.clock.seconds(np.array(video.frames - 1)))
     times = np.arange(0, end + 1e-6, max(seconds, 1 / video.clock.fps))
     frames, shape = np.unique(video.clock.frames(times)), view.shape(video.width, video.height)

@@ -44,7 +44,7 @@ class Report:
     notes: tuple[str, ...] = ()
 
     def job(self, store: str, stages: dict[str, Tally]) -> Job:
-        """The stages' times are no part of its key: a rerun that computes nothing keeps the page."""
+        """Times are no part of its key: a rerun that computes nothing keeps the page."""
         key = (VERSION, self.split, key_in(self.predictions), table_key(self.labels), self.notes)
         before = dict(stages)
 

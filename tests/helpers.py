@@ -9,7 +9,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+from sta_core.settings.training import TrainingSettings
 from sta_core.store.schemas import LABELS, PREDICTIONS, VIDEOS
+from sta_core.training.journal import Journal
+from sta_core.training.loop import Lesson, Trainer
 from sta_flows.commands import perform
 from sta_tasks.jobs import Runner
 
@@ -29,6 +32,12 @@ def inline(command, store, *settings, manifest=None, base=TINY, **named):
 
 def computed(result):
     return {stage for stage, tally in result["stages"].items() if tally["computed"]}
+
+
+def trained(build, examples, folder, **training):
+    trainer = Trainer("test", Lesson(build, examples), TrainingSettings(**training), device="cpu")
+    trainer.fit(Journal(str(folder), lambda url, _: Path(url).touch()), f"{folder}/out")
+    return trainer.model.eval()
 
 
 def write_video(path, frames, codec="libx264", rate=30, options=None, stamps=None, rotation=0):

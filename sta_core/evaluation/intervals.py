@@ -65,7 +65,8 @@ def weighted_maps(matches: Matches, copies: np.ndarray) -> np.ndarray:
         labels = np.bincount(label_videos[label_nouns == noun], minlength=len(copies)) @ copies
         present += labels > 0
         for place, name in enumerate(METRICS):
-            if (hits := matches.hits[name][rows := matches.curves[name].get(noun, [])]).any():
+            rows = matches.curves[name].get(noun, np.empty(0, int))
+            if (hits := matches.hits[name][rows]).any():
                 sums[place] += _precision_sums(hits, videos[rows], copies) / labels.clip(1)
     return 100 * sums / present
 

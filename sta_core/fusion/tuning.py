@@ -117,9 +117,11 @@ def fit_regressor(predictions: pl.DataFrame, labels: pl.DataFrame) -> RegressorE
         scale = spread + growth * regressed
         return float(np.mean(np.log(scale) + np.abs(true - gain * regressed - bias) / scale))
 
-    bounds = [(0, 5), (-5, 5), (0.01, 5), (0, 5)]
-    start = list(asdict(RegressorError()).values())
-    return RegressorError(*minimize(surprise, start, method="Powell", bounds=bounds).x.tolist())
+    # From least squares: gain and bias are too entwined for a search from anywhere.
+    line = np.linalg.lstsq(np.column_stack([regressed, np.ones(len(true))]), true)[0]
+    bounds = [(None, None), (None, None), (0.01, None), (0, None)]
+    best = minimize(surprise, [*line, 0.1, 0.1], method="Nelder-Mead", bounds=bounds)
+    return RegressorError(*best.x.tolist())
 
 
 def _including(values: Any, current: Any) -> Any:

@@ -54,7 +54,9 @@ def detect_all(
 def _by_frame(detector: Detector, chunks: Iterable[np.ndarray]) -> Iterator[list[Any]]:
     for chunk in chunks:
         with inference(detector) as to_device:
-            parts = [p if p is None else p.cpu().numpy() for p in detector.detect(to_device(chunk))]
+            parts: list[Any] = [
+                p if p is None else p.cpu().numpy() for p in detector.detect(to_device(chunk))
+            ]
         for row, kept in enumerate(parts[1] >= MIN_STORED_SCORE):
             yield [part if part is None else part[row, kept] for part in parts]
 

@@ -79,6 +79,6 @@ def _descriptors(url: str, zones: int, width: int) -> Any:
         zones * width,
     ):
         raise StaError(
-            f"{url} is {list(tensor.shape)}, but there are {zones} zones and EgoVLPv2 gives {width} values"
+            f"{url} is {list(tensor.shape)}, not {zones} zones of EgoVLPv2's {width} values"
         )
     return tensor.detach().float().reshape(zones, width).numpy()

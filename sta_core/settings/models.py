@@ -123,7 +123,7 @@ class SiameseSettings(Section):
         "learned",
         "What compares two frames: `learned`, the authors' `released`, or an untrained `cosine`",
     )
-    same_cosine: float = setting(0.75, "The `cosine` at which one zone is as likely as two", lt=1)
+    same_cosine: float = setting(0.86, "The `cosine` at which one zone is as likely as two", lt=1)
     pairs: int = setting(40_000, "Frame pairs to label", ge=2)
     near_seconds: float = setting(1.0, "Frames at most this far apart show one zone", gt=0)
     same_inliers: int = setting(11, "Homography inliers from which a pair shows one zone", gt=4)

@@ -1,5 +1,6 @@
 """Faster R-CNN's two stages, with a verb and a time to contact beside the noun and the box."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ from torchvision.ops import MultiScaleRoIAlign, clip_boxes_to_image
 
 from sta_core.encoders.layers import mlp
 from sta_core.settings.models import TTC_STEP, StaformerSettings
+from sta_core.staformer.selection import Candidates, Outputs, keep_best
 
 POOLED_LEVELS = 4
 
@@ -28,31 +30,6 @@ class Features(NamedTuple):
     scene: Tensor
     shape: tuple[int, int]
     canvas: tuple[int, int]
-
-
-class Outputs(NamedTuple):
-    """A row for each proposal."""
-
-    noun_logits: Tensor
-    deltas: Tensor
-    verb_logits: Tensor
-    ttc: Tensor
-    ttc_logits: Tensor
-
-
-class Candidates(NamedTuple):
-    """One sample's P best proposals. Column 0 of both distributions is background.
-
-    `boxes`, [P, M, 4] in the still's pixels, belong to the M likeliest nouns, `box_nouns`.
-    `ttc_probabilities` are over steps of TTC_STEP seconds; a model without that head has none.
-    """
-
-    noun_probabilities: Tensor
-    verb_probabilities: Tensor
-    ttc: Tensor
-    ttc_probabilities: Tensor
-    box_nouns: Tensor
-    boxes: Tensor
 
 
 class _ExactAnchors(AnchorGenerator):
@@ -141,17 +118,13 @@ class Head(nn.Module):
         outputs = (output.split(sizes) for output in self.predict(features, proposals))
         results = []
         for boxes, *found in zip(proposals, *outputs, strict=True):
-            noun_logits, deltas, verb_logits, ttc, ttc_logits = found
-            nouns, verbs = noun_logits.softmax(1), verb_logits.softmax(1)
-            scores = nouns[:, 1:].amax(1) * verbs[:, 1:].amax(1)
-            best = scores.argsort(descending=True, stable=True)[:count]
-            box_nouns = nouns[best, 1:].argsort(descending=True, stable=True)[:, :boxed_nouns]
-            chosen = deltas.unflatten(1, (-1, 4))[best[:, None], box_nouns + 1]
-            refined = self.rois.box_coder.decode_single(chosen.flatten(1), boxes[best])
-            refined = clip_boxes_to_image(refined.view_as(chosen), features.shape)
-            times = ttc[best], ttc_logits[best].softmax(1)
-            results.append(Candidates(nouns[best], verbs[best], *times, box_nouns, refined))
+            decode = partial(self._refine, boxes, features.shape)
+            results.append(keep_best(Outputs(*found), decode, count, boxed_nouns))
         return results
+
+    def _refine(self, proposals: Tensor, shape: tuple[int, int], deltas: Tensor) -> Tensor:
+        refined = self.rois.box_coder.decode_single(deltas.flatten(1), proposals)
+        return clip_boxes_to_image(refined.view_as(deltas), shape)
 
     def _propose(
         self, features: Features, targets: list[dict[str, Tensor]] | None

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from sta_core.settings.pipeline import CandidateSettings
-from sta_core.staformer.head import Candidates
 from sta_core.staformer.model import Staformer
+from sta_core.staformer.selection import Candidates
 from sta_core.training.devices import inference
 from sta_core.video.shards import Clips, batches
 
@@ -23,13 +23,15 @@ def find_candidates(
             if mirror:
                 inputs = inputs[0].flip(-2), inputs[1].flip(-2)
             found += model.candidates(*inputs, settings.proposals, settings.nouns)
-    columns = {
-        name: torch.cat(parts).cpu().numpy()
-        for name, parts in zip(Candidates._fields, zip(*found, strict=True), strict=True)
-    }
-    boxes = columns["boxes"] / stills.scale
+    columns = as_columns(found, stills.shard.uids)
+    boxes = columns["boxes"].reshape(*columns["box_nouns"].shape, 4) / stills.scale
     if mirror:
         boxes[..., [0, 2]] = stills.shard.video.width - boxes[..., [2, 0]]
-    columns["boxes"] = boxes.reshape(len(boxes), boxes.shape[1] * 4)
-    columns["uid"] = np.repeat(stills.shard.uids, [len(sample.ttc) for sample in found])
-    return columns
+    return columns | {"boxes": boxes.reshape(columns["boxes"].shape)}
+
+
+def as_columns(found: list[Candidates], uids: list[str]) -> dict[str, Any]:
+    tensors = dict(zip(Candidates._fields, map(torch.cat, zip(*found, strict=True)), strict=True))
+    tensors["boxes"] = tensors["boxes"].flatten(1)
+    columns = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+    return columns | {"uid": np.repeat(uids, [len(sample.ttc) for sample in found])}

@@ -12,9 +12,10 @@ from sta_core.errors import StaError
 from sta_core.settings.models import NO_VIDEO, StaformerSettings
 from sta_core.staformer import encoders, inputs
 from sta_core.staformer.attention import DualAttention
-from sta_core.staformer.head import Candidates, Features, Head
+from sta_core.staformer.head import Features, Head
 from sta_core.staformer.pooling import ConvPooling, FrameGuidedPooling, MeanPooling
 from sta_core.staformer.pyramid import Pyramid
+from sta_core.staformer.selection import Candidates
 
 
 class Staformer(nn.Module):

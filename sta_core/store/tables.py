@@ -40,7 +40,9 @@ class Table:
 
     def write(self, url: str, rows: Rows, header: Mapping[str, Any] | None = None) -> None:
         """A 2-D array fills a list column. `header` is JSON that travels with the table."""
-        with self.appending(url, header, compression="zstd") as append:
+        # A dictionary of floats is larger than they are, and three times as slow to read.
+        texts = [name for name, kind in self.columns.items() if kind == pa.string()]
+        with self.appending(url, header, compression="zstd", use_dictionary=texts) as append:
             append(rows)
 
     @contextmanager

@@ -1,5 +1,6 @@
 """What happens in one generated video. Positions are pixels of a camera at rest."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,6 +67,10 @@ class Script:
 
 def video_name(seed: int, split: str, number: int) -> str:
     return f"world{VERSION}-{seed}-{split}-{number:03d}"
+
+
+def is_generated(video: str) -> bool:
+    return bool(re.fullmatch(r"world\d+-\d+-(train|val)-\d+", video))
 
 
 def write_script(seed: int, split: str, number: int, visit_count: int) -> Script:

@@ -58,13 +58,21 @@ class _Comparisons:
 
 def group_frames(times: np.ndarray, same_zone: SameZone, settings: ZoneSettings) -> np.ndarray:
     """A zone for the frame at each of the sorted `times`, numbered by first visit."""
+    return group_by(times, _Comparisons(same_zone, len(times), settings.window).between, settings)
+
+
+def group_by(
+    times: np.ndarray,
+    compare: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    settings: ZoneSettings,
+) -> np.ndarray:
+    """`compare(rows, keys)` gives a probability for each row with each key frame."""
     labels, zones = np.full(len(times), UNDECIDED), list[_Zone]()
-    comparisons = _Comparisons(same_zone, len(times), settings.window)
     for row in range(len(times)):
         scores = np.zeros(0)
         if zones:
             keys, sizes = [key for zone in zones for key in zone.keys], [len(z.keys) for z in zones]
-            by_key = comparisons.between(_window(row, times, settings), np.array(keys)).mean(axis=0)
+            by_key = compare(_window(row, times, settings), np.array(keys)).mean(axis=0)
             scores = np.add.reduceat(by_key, np.cumsum(sizes) - sizes) / sizes
         runner_up, best = np.sort([0, 0, *scores])[-2:]
         if not zones or best < settings.new:

@@ -10,8 +10,8 @@ from torch.nn import functional
 from sta_core.encoders.trunks import Trunk
 from sta_core.settings.models import SiameseSettings
 
-# Turns a cosine into a probability: 0.1 above the middle is 0.88.
-COSINE_SLOPE = 20.0
+# Turns a cosine into a probability: 0.02 above the middle is 0.73.
+COSINE_SLOPE = 50.0
 
 
 class Siamese(nn.Module):

@@ -52,7 +52,7 @@ def test_ego4d_round_trips_through_a_manifest(download, tmp_path):
     assert manifest.videos.row(0)[:6] == ("a", str(download / "full_scale/a.mp4"), 160, 48, 30, 20)
     assert manifest.labels.row(0) == ("a_0000005", 1, 2, 30, 40, 1, 0, 0.5)
     assert manifest.narrations.rows() == [("a", 2, 0.1, "C takes a pan")]
-    assert manifest.hand_labels.rows() == [pytest.approx(("a", 2, True, 10, 12, 30, 52))]
+    assert manifest.hand_labels.rows() == [pytest.approx(("a", 2, "left", 10, 12, 30, 52))]
     assert manifest.classes == Classes(("cup", "pan"), ("take", "put"))
 
 

@@ -1,11 +1,16 @@
 import json
 
+import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sta_core.classes import Classes
 from sta_core.evaluation import evaluate
-from sta_core.evaluation.metric import METRICS, top5_map
+from sta_core.evaluation.intervals import assess, weighted_maps
+from sta_core.evaluation.metric import METRICS, match, top5_map
+from sta_core.evaluation.mistakes import OUTCOMES, outcomes
 from tests.helpers import SHARED, label_table, needs_shared, prediction_table
 
 BOX, FAR = (0, 0, 9, 9), (100, 100, 109, 109)
@@ -116,3 +121,79 @@ def test_agrees_with_the_definition_ties_included(predictions, labels):
     found = top5_map(prediction_table(predictions), label_table(labels))
     for metric in METRICS:
         assert found[metric] == pytest.approx(by_definition(predictions, labels, metric))
+
+
+def random_set(seed, videos=3, samples=5):
+    random = np.random.default_rng(seed)
+    uids = [f"{video}-{sample}" for video in range(videos) for sample in range(samples)]
+    labels = label_table([(uid, BOX, *random.integers(2, size=2), 1.0) for uid in uids])
+    guesses = [
+        (
+            uid,
+            (BOX, FAR)[random.integers(2)],
+            *random.integers(2, size=2),
+            random.uniform(0.5, 1.5),
+            random.random(),
+        )
+        for uid in uids * 9
+    ]
+    return prediction_table(guesses), labels.with_columns(video=pl.col("uid").str.head(1))
+
+
+@given(st.integers(0, 1000), st.lists(st.integers(0, 3), min_size=3, max_size=3).filter(any))
+def test_a_resample_scores_as_if_its_videos_were_copied(seed, copies):
+    predictions, labels = random_set(seed)
+
+    def copied(table):
+        return pl.concat(
+            table.filter(pl.col("uid").str.starts_with(str(video))).with_columns(
+                pl.col("uid") + "+" * copy
+            )
+            for video, count in enumerate(copies)
+            for copy in range(count)
+        )
+
+    expected = top5_map(copied(predictions), copied(labels))
+    found = weighted_maps(match(predictions, labels), np.array(copies)[:, None])[:, 0]
+    assert found == pytest.approx([expected[metric] for metric in METRICS], abs=1e-4)
+
+
+def test_intervals_classes_and_a_paired_difference():
+    predictions, labels = random_set(0, videos=8)
+    worse = predictions.filter(~pl.col("uid").str.ends_with("-0"))
+    found = assess(predictions, labels, Classes(("cup", "pan"), ("a", "b")), worse)
+    assert [row["name"] for row in found["classes"]] == ["cup", "pan"]
+    assert np.mean([row["overall"] for row in found["classes"]]) == pytest.approx(found["overall"])
+    (low, high), (least, most) = (
+        found["intervals"]["noun"],
+        found["difference"]["intervals"]["noun"],
+    )
+    assert low < found["noun"] < high
+    assert found["difference"]["noun"] == pytest.approx(
+        found["noun"] - top5_map(worse, labels)["noun"]
+    )
+    assert 0 < least < found["difference"]["noun"] < most
+    same = assess(predictions, labels, Classes(), predictions)
+    assert same["difference"]["intervals"]["overall"] == [0, 0]
+    assert (
+        assess(predictions, labels.with_columns(video=pl.lit("one")), Classes())["intervals"]
+        is None
+    )
+
+
+def test_each_object_is_lost_at_the_first_thing_that_no_guess_had_right():
+    guesses = [
+        ("box", FAR, 0, 0, 1, 0.5),
+        ("noun", BOX, 1, 0, 1, 0.5),
+        ("verb", BOX, 0, 1, 1, 0.5),
+        ("time", BOX, 0, 0, 2, 0.5),
+        ("time", BOX, 0, 1, 1, 0.4),
+        ("right", FAR, 0, 0, 1, 0.5),
+        ("right", BOX, 0, 0, 1, 0.4),
+        *[("sixth", FAR, 0, 0, 1, 0.5)] * 5,
+        ("sixth", BOX, 0, 0, 1, 0.4),
+    ]
+    labels = label_table([(uid, BOX, 0, 0, 1) for uid in (*OUTCOMES, "sixth", "unanswered")])
+    found = outcomes(prediction_table(guesses), labels)
+    assert found["outcome"].to_list() == [*OUTCOMES, "box", "box"]
+    assert found["score"].to_list() == [0.5, 0.5, 0.5, 0.5, 0.4, 0.5, 0]

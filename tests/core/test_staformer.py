@@ -3,6 +3,8 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from benchmarks import ablation
 from sta_core.classes import Classes
@@ -11,18 +13,17 @@ from sta_core.encoders.protocols import Tokens
 from sta_core.encoders.tower import DividedAttention
 from sta_core.settings.loading import load_settings
 from sta_core.settings.pipeline import CandidateSettings
-from sta_core.settings.training import TrainingSettings
 from sta_core.staformer.attention import DualAttention
 from sta_core.staformer.data import StaExamples
 from sta_core.staformer.inference import find_candidates
 from sta_core.staformer.model import Staformer
 from sta_core.staformer.pooling import ConvPooling, FrameGuidedPooling, MeanPooling
-from sta_core.training.journal import Journal
-from sta_core.training.loop import Lesson, Trainer
+from sta_core.staformer.pyramid import Pyramid
+from sta_core.staformer.selection import Outputs, keep_best
 from sta_core.video.archive import extract
 from sta_core.video.shards import cut_shards
 from sta_core.video.views import clip_view, still_view
-from tests.helpers import label_table, write_video
+from tests.helpers import label_table, trained, write_video
 
 CLASSES = Classes(("red", "green"), ("take", "put", "cut"))
 SETTINGS = dataclasses.replace(load_settings("demo").staformer, still_size=64, clip_shape=(32, 48))
@@ -103,11 +104,9 @@ def test_boxes_flip_with_their_frames(squares):
 
 def test_it_learns_and_answers_at_full_resolution_whatever_the_batch(squares, tmp_path):
     stills, clips, examples = squares
-    training = TrainingSettings(epochs=150, learning_rate=2e-3)
-    lesson = Lesson(lambda: Staformer(SETTINGS, CLASSES), examples)
-    trainer = Trainer("staformer", lesson, training, device="cpu")
-    trainer.fit(Journal(str(tmp_path), lambda url, _: open(url, "w").close()), f"{tmp_path}/out")
-    model = trainer.model.eval()
+    model = trained(
+        lambda: Staformer(SETTINGS, CLASSES), examples, tmp_path, epochs=150, learning_rate=2e-3
+    )
     together, alone = (
         find_candidates(model, stills, clips, CandidateSettings(proposals=1, batch_size=size))
         for size in (2, 1)
@@ -125,7 +124,7 @@ def test_it_learns_and_answers_at_full_resolution_whatever_the_batch(squares, tm
 
 
 def test_it_runs_under_bf16_autocast_as_on_a_gpu(squares):
-    model = Staformer(SETTINGS, CLASSES)
+    model = Staformer(dataclasses.replace(SETTINGS, strides=(4, 16)), CLASSES)
     batch = torch.utils.data.default_collate([squares[2][0], squares[2][1]])
     proposals = []
     model.head.rpn.register_forward_hook(lambda _, inputs, outputs: proposals.extend(outputs[0]))
@@ -182,3 +181,25 @@ def test_boxes_shrink_with_their_still(squares, monkeypatch):
     for _ in range(10):
         model.losses(batch)
     assert seen == {(32, 64), (64, 96)}
+
+
+def test_repeats_of_the_best_object_give_way_to_a_weaker_one():
+    boxes = torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 11], [50, 50, 60, 60], [80, 80, 90, 90]])
+    nouns = torch.tensor([[0.1, 0.9], [0.2, 0.8], [0.7, 0.3], [0.99, 0.01]]).log()
+    found = Outputs(
+        nouns, boxes.repeat(1, 2), torch.zeros(4, 2), torch.arange(4.0), torch.zeros(4, 0)
+    )
+    assert keep_best(found, lambda boxes: boxes, 3, 5).ttc.tolist() == [0, 2, 1]
+
+
+@given(st.tuples(*[st.integers(1, 6)] * 4), st.tuples(*[st.integers(8, 90)] * 2))
+def test_the_pyramid_and_its_gradients_equal_enlarging_first(sides, shape):
+    pyramid = Pyramid(5, 4, (4,))
+    maps = [torch.randn(2, 5, *grid, requires_grad=True) for grid in (sides[:2], sides[2:])]
+    size = [side // 4 for side in shape]
+    enlarged = sum(torch.nn.functional.interpolate(m, size, mode="bilinear") for m in maps)
+    ours, plain = (
+        (level, *torch.autograd.grad(level.square().mean(), [*maps, *pyramid.parameters()]))
+        for level in (pyramid(maps, shape)["4"], pyramid.levels[0](enlarged))
+    )
+    torch.testing.assert_close(ours, plain)

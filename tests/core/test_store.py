@@ -56,7 +56,7 @@ def test_a_newer_or_foreign_table_is_refused(tmp_path):
 @pytest.fixture
 def saved(tmp_path):
     model, url = torch.nn.Linear(3, 2), str(tmp_path / "w.safetensors")
-    save_weights(url, "hands", model, DetectorSettings(size=64), Classes(("cup",), ("take",)))
+    save_weights(url, model, "hands", DetectorSettings(size=64), Classes(("cup",), ("take",)))
     return model, url
 
 

@@ -2,24 +2,29 @@
 
 import dataclasses
 import json
+from itertools import pairwise
 from types import SimpleNamespace
 
 import polars as pl
 import pytest
 import torch
+import torchvision
+from torchvision.transforms import functional
 
+from sta_core.classes import Classes
 from sta_core.datasets.manifest import Manifest
 from sta_core.encoders.hub import EGOVLP_TOKENIZER, SMALL_FILES, model_folder
 from sta_core.errors import StaError
 from sta_core.evaluation import check
-from sta_core.settings.models import EgoVlpSettings, StaformerSettings
+from sta_core.settings.models import EgoVlpSettings, SiameseSettings, StaformerSettings
 from sta_core.store.schemas import LABELS
 from sta_core.store.weights import read_weights
 from sta_core.training.checkpoints import read_tensors
 from sta_core.world.catalogue import CLASSES
+from sta_core.zones.inference import load_siamese
 from sta_flows import api, printing
 from tests import released
-from tests.helpers import computed, inline
+from tests.helpers import computed, dump, inline
 
 SMALL = ("staformer.still_size=96", "staformer.heads=4", "staformer.test_proposals=50")
 NOUNS, VERBS = len(CLASSES.nouns) + 1, len(CLASSES.verbs) + 1
@@ -64,11 +69,15 @@ def test_the_checkpoint_alone_reaches_a_submission(authors, few, tmp_path):
     assert pl.read_parquet(outputs["predictions"])["uid"].n_unique() == 2
 
 
-def test_with_affordances_from_egovlp(authors, few, store):
+def needs_tokenizer():
     try:
         model_folder(EGOVLP_TOKENIZER, SMALL_FILES)
     except StaError as error:
         pytest.skip(str(error))
+
+
+def test_with_affordances_from_egovlp(authors, few, store):
+    needs_tokenizer()
     api.import_weights("staformer", authors.staformer, *SMALL, store=store)
     api.import_weights("egovlp", authors.egovlp, store=store)
     options = {"manifest": few, "base": ("ego4d-v2", "released-affordances", "encoder.size=64")}
@@ -148,3 +157,66 @@ def test_training_takes_its_video_tower_from_egovlp(authors, tiny_demo, few, tmp
         torch.testing.assert_close(
             ours[f"video_encoder.{name}"], theirs[f"tower.{name}"], atol=1e-4, rtol=0
         )
+
+
+def test_the_authors_siamese_network_answers_as_theirs_and_builds_a_database(few, store):
+    torch.manual_seed(0)
+    trunk, widths = torchvision.models.resnet18(), (1024, 512, 256, 128, 64, 2)
+    trunk.fc = torch.nn.Identity()
+    layers = [
+        part for pair in pairwise(widths) for part in (torch.nn.Linear(*pair), torch.nn.ReLU())
+    ]
+    theirs = torch.nn.ModuleDict(
+        {"trunk": trunk, "compare": torch.nn.Sequential(*layers[:-1])}
+    ).eval()
+    torch.save({"net": theirs.state_dict(), "iter": 5130}, file := store / "siamese.pth")
+    url = api.import_weights("zones", file, store=store)["outputs"]["zones"]
+
+    ours, frames = (
+        load_siamese(read_weights(url, "zones", SiameseSettings), "cpu"),
+        released.pixels("", 2, 256, 341),
+    )
+    pixels = functional.center_crop(frames.permute(0, 3, 1, 2) / 255, 224)
+    features = trunk(functional.normalize(pixels, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
+    expected = theirs["compare"](features.flatten()).softmax(0)[1]
+    torch.testing.assert_close(ours.same_zone(*ours.embed(frames)), expected)
+    settings = ("encoder.model=small", "zones.context_seconds=0")
+    assert inline("rebuild", store, *settings, manifest=few, base=())["zones"] >= 2
+
+
+def test_the_authors_zones_become_a_database(authors, few, tmp_path):
+    needs_tokenizer()
+    manifest = Manifest.load(few)
+    # Two nouns share the name nut, and only the second is ever taken.
+    nouns = ("nut_(bolt)", "nut_(almond)", "tape_measure_(ruler)", *CLASSES.nouns[3:])
+    classes = Classes(nouns, ("take_(pick,_grab)", "turn_off", *CLASSES.verbs[2:]))
+    labels = manifest.labels.with_columns(noun=pl.lit(1, pl.Int64), verb=pl.lit(0, pl.Int64))
+    dataclasses.replace(manifest, classes=classes, labels=labels).save(url := str(tmp_path / "m"))
+    node = {"v_id": "v", "node_name": 5, "visits": [9, 5], "text": ["C takes a nut"] * 2}
+    nodes = [
+        node | {"STA": ["take_nut", "turn_off_tape_measure"]},
+        node | {"STA": ["turn_off_nut"]},
+    ]
+    torch.save(visual := torch.rand(2, 1, 48), tmp_path / "V_training_desc.pt")
+    torch.save(torch.rand(2, 48), tmp_path / "T_training_desc.pt")
+    api.import_weights("egovlp", authors.egovlp, store=tmp_path)
+    api.import_weights("staformer", authors.staformer, *SMALL, store=tmp_path)
+    presets = ("ego4d-v2", "released-affordances", "encoder.size=64")
+
+    def imported(content):
+        file = dump(tmp_path / "only_nodes.json", content)
+        return api.import_database(file, *presets, manifest=url, store=tmp_path)["outputs"][
+            "database"
+        ]
+
+    zones = pl.read_parquet(imported(nodes))
+    assert zones.select("zone", "frames", "nouns", "verbs").rows() == [
+        (0, [5, 9], [1, 2], [0, 1]),
+        (1, [5, 9], [0, 1], [1]),
+    ]
+    assert zones["visual"].to_list() == visual[:, 0].tolist()
+    assert inline("submit", tmp_path, manifest=url, base=presets)["short_of_zones"] == 2
+    with pytest.raises(StaError, match="not 1 zones"):
+        imported(nodes[:1])
+    with pytest.raises(StaError, match="take_moon"):
+        imported([node | {"STA": ["take_moon"]}] * 2)

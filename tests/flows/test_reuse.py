@@ -1,11 +1,14 @@
 """What runs again, and what does not."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import fsspec
+import polars as pl
 import pytest
 
+from sta_core.datasets.manifest import Manifest
 from sta_core.errors import StaError
 from sta_core.evaluation import check, evaluate
 from tests.helpers import computed, inline
@@ -78,3 +81,62 @@ def test_a_bad_video_spares_the_others_and_only_it_runs_again(store):
     video.write_bytes(content)
     again = inline("train", store, "encoder.size=32", manifest=manifest, model="encoder")
     assert (again["stages"]["frames"]["computed"], again["stages"]["frames"]["reused"]) == (1, 1)
+
+
+def test_a_rebuild_recomputes_only_the_changed_videos_and_equals_one_from_nothing(
+    tiny_demo, store, tmp_path
+):
+    full = Manifest.load(tiny_demo.manifest)
+    first, _, val = sorted(full.videos["video"])
+    only_first = full.labels.with_columns(
+        noun=pl.when(pl.col("uid").str.starts_with(first)).then(0).otherwise("noun")
+    )
+    changes = [
+        (full.with_val_in_train(), {"zones": 1, "descriptors": 1}),
+        (replace(full, labels=only_first), {"zones": 0, "descriptors": 1}),
+        (
+            replace(full, samples=full.samples.filter(pl.col("video") != first)),
+            {"zones": 0, "descriptors": 0},
+        ),
+    ]
+    original = {path: path.read_bytes() for path in store.glob("database/*.parquet")}
+    for number, (manifest, expected) in enumerate(changes):
+        manifest.save(url := str(tmp_path / f"manifest-{number}"))
+        result = inline("rebuild", store, manifest=url)
+        assert {stage: result["stages"][stage]["computed"] for stage in expected} == expected
+        shutil.copytree(store / "weights", tmp_path / f"empty-{number}/weights")
+        fresh = inline("rebuild", tmp_path / f"empty-{number}", manifest=url)
+        tables = [pl.read_parquet(each["outputs"]["database"]) for each in (result, fresh)]
+        assert tables[0].equals(tables[1])
+        assert (val in tables[0]["video"]) == (number == 0)
+        assert sum(map(len, tables[0]["frames"])) >= len(manifest.samples_of("train"))
+    assert all(path.read_bytes() == content for path, content in original.items())
+
+
+def test_latest_stays_on_the_old_database_when_a_rebuild_fails(tiny_demo, store):
+    before = (store / "database/latest.json").read_text()
+    for path in store.glob("embeddings/*"):
+        path.write_bytes(b"damaged")
+    with pytest.raises(StaError, match="descriptors stage failed"):
+        inline("rebuild", store, "zones.join=0.8", manifest=tiny_demo.manifest)
+    assert (store / "database/latest.json").read_text() == before
+
+
+def test_an_ensemble_with_flips_reuses_its_members(tiny_demo, store):
+    first = next(store.glob("weights/staformer/*.safetensors"))
+    inline(
+        "train",
+        store,
+        "seed=1",
+        "staformer.heads=1",
+        manifest=tiny_demo.manifest,
+        model="staformer",
+    )
+    settings = ("staformer.heads=1", f"weights.ensemble=[{first}]", "candidates.flip=true")
+    result = inline("run", store, *settings, manifest=tiny_demo.manifest)
+    assert (
+        result["stages"]["candidates"]["computed"],
+        result["stages"]["candidates"]["reused"],
+    ) == (3, 1)
+    assert result["stages"]["ensemble"]["computed"] == 1
+    assert check(result["outputs"]["zip"], tiny_demo.annotations) == []

@@ -1,0 +1,62 @@
+"""The process that `benchmarks.fusion` measures: a run's last stages, over prepared shards."""
+
+import json
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+import polars as pl
+from prefect import flow
+from prefect_dask import DaskTaskRunner
+
+from sta_core.classes import Classes
+from sta_core.datasets.manifest import Manifest
+from sta_core.settings.pipeline import Settings
+from sta_core.store import files
+from sta_core.store.schemas import LABELS, VIDEOS
+from sta_flows.cluster import local_cluster, worker_count
+from sta_flows.runtime import prefect_server
+from sta_tasks import results
+from sta_tasks.fusion import Sources, fusion_jobs
+from sta_tasks.jobs import Job
+from sta_tasks.orchestrated import ClusterRunner
+from sta_tasks.workspace import Workspace
+
+
+def last_stages(store: str, workers: int) -> dict[str, Any]:
+    labels = LABELS.read(f"{store}/labels.parquet").with_columns(video=pl.col("uid").str.head(9))
+    samples = labels.select("uid", split=pl.lit("train"))
+    manifest = Manifest(VIDEOS.frame(), samples, labels, classes=Classes.numbered(128, 81))
+    space, runner = Workspace(store, "", manifest, Settings()), ClusterRunner(workers, 0)
+    video = SimpleNamespace(video="", width=1440, height=1080)
+    groups = labels.group_by(pl.col("uid").str.head(-8).alias("shard"), maintain_order=True).agg(
+        "uid"
+    )
+    shards: list[Any] = [
+        SimpleNamespace(video=video, uids=uids) for uids in groups["uid"].to_list()
+    ]
+    stages = (
+        [Job((f"{store}/{stage}/{shard}.parquet",), print) for shard in range(len(shards))]
+        for stage in ("candidates", "priors", "hotspots")
+    )
+    sources = Sources(shards, *stages)
+    runner.run("fusion", fused := fusion_jobs(space, sources))
+    table = results.predictions_job(space, sources.uids, fused, manifest.classes, {})
+    runner.run("predictions", [table], "driver")
+    runner.run("metrics", [scored := results.metrics_job(space, table, labels)], "driver")
+    seconds = {stage: tally.seconds for stage, tally in runner.stages.items()}
+    overall = files.read_json(scored.url)["overall"]
+    return {
+        "samples": len(labels),
+        "stages": seconds,
+        "seconds": sum(seconds.values()),
+        "overall": overall,
+    }
+
+
+if __name__ == "__main__":
+    with local_cluster(workers := worker_count(0), []) as address, prefect_server():
+        as_flow = flow(
+            last_stages, task_runner=DaskTaskRunner(address=address), persist_result=False
+        )
+        print(json.dumps(as_flow(sys.argv[1], workers)))
