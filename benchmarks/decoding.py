@@ -14,7 +14,7 @@ from sta_core.evaluation.metric import top5_map
 from sta_core.store.schemas import PREDICTIONS
 from sta_core.world.catalogue import TEST_SEEDS
 
-# Eq. 3 and 4 as they are written, and the width of the hotspot in the authors' code.
+# The defaults, in place of the demo's own: Eq. 3 and 4 as written, and the authors' hotspot width.
 UNWEIGHTED = ("fusion.affordance_nouns=1", "fusion.affordance_verbs=1", "fusion.hotspot_width=0.15")
 STEPS, DECAYS = (0.2, 0.3, 0.4, 0.5), (0.01, 0.1, 0.3, 0.6, 0.9)
 
@@ -51,8 +51,8 @@ def study(seed: int, *settings: str) -> dict[str, Any]:
         "paper": predicted("paper", *UNWEIGHTED),
         "paper, tuned": tuned,
         "paper, tuned, five time offsets": offsets,
-        "default": predicted(),
-        "default with the regressor": predicted("fusion.ttc_source=regressor"),
+        "default": predicted(*UNWEIGHTED),
+        "default with the regressor": predicted(*UNWEIGHTED, "fusion.ttc_source=regressor"),
         "default, tuned": predicted(ours["outputs"]["preset"]),
     }
     return {name: top5_map(predictions, scored) for name, predictions in rows.items()}

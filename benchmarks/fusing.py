@@ -1,16 +1,22 @@
-"""The process that `benchmarks.fusion` measures: a run's last stages, over prepared shards."""
+"""The process that `benchmarks.fusion` measures: a run's last stages, over prepared shards.
+
+Without `outputs` it stops at the scores. With it, the submission and the report follow.
+"""
 
 import json
 import sys
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import polars as pl
 from prefect import flow
 from prefect_dask import DaskTaskRunner
 
+from benchmarks.footage import CLIPS, FOLDER
 from sta_core.classes import Classes
 from sta_core.datasets.manifest import Manifest
+from sta_core.fusion.priors import count_pairs, verb_lift
 from sta_core.settings.pipeline import Settings
 from sta_core.store import files
 from sta_core.store.schemas import LABELS, VIDEOS
@@ -20,37 +26,67 @@ from sta_tasks import results
 from sta_tasks.fusion import Sources, fusion_jobs
 from sta_tasks.jobs import Job
 from sta_tasks.orchestrated import ClusterRunner
+from sta_tasks.report import Report
 from sta_tasks.workspace import Workspace
 
 
-def last_stages(store: str, workers: int) -> dict[str, Any]:
+def last_stages(store: str, workers: int, outputs: bool) -> dict[str, Any]:
     labels = LABELS.read(f"{store}/labels.parquet").with_columns(video=pl.col("uid").str.head(9))
     samples = labels.select("uid", split=pl.lit("train"))
     manifest = Manifest(VIDEOS.frame(), samples, labels, classes=Classes.numbered(128, 81))
     space, runner = Workspace(store, "", manifest, Settings()), ClusterRunner(workers, 0)
-    video = SimpleNamespace(video="", width=1440, height=1080)
+    video = SimpleNamespace(
+        video="",
+        recording="",
+        width=1440,
+        height=1080,
+        extent=(1440, 1080),
+        url=str(CLIPS / "order_error_0.mp4"),
+    )
     groups = labels.group_by(pl.col("uid").str.head(-8).alias("shard"), maintain_order=True).agg(
         "uid"
     )
     shards: list[Any] = [
-        SimpleNamespace(video=video, uids=uids) for uids in groups["uid"].to_list()
+        SimpleNamespace(video=video, uids=uids, frames=np.arange(len(uids)))
+        for uids in groups["uid"].to_list()
     ]
     stages = (
         [Job((f"{store}/{stage}/{shard}.parquet",), print) for shard in range(len(shards))]
         for stage in ("candidates", "priors", "hotspots")
     )
-    sources = Sources(shards, *stages)
+    classes = manifest.classes
+    sources = Sources(shards, *stages, lift=verb_lift(count_pairs(labels), classes))
     runner.run("fusion", fused := fusion_jobs(space, sources))
     table = results.predictions_job(space, sources.uids, fused, manifest.classes, {})
     runner.run("predictions", [table], "driver")
     runner.run("metrics", [scored := results.metrics_job(space, table, labels)], "driver")
+    scores, sizes = files.read_json(scored.url), {}
+    if outputs:
+        runner.run(
+            "submission", [results.submission_job(space, table, sources.uids, classes)], "driver"
+        )
+        database: Any = SimpleNamespace(url=f"{store}/database.parquet")
+        runner.run("support", [support := results.support_job(space, database, sources)], "driver")
+        about = (
+            "val",
+            classes,
+            sources,
+            space.settings.fusion,
+            table.url,
+            labels,
+            {"model": scores, "fused": scores},
+        )
+        report = Report(*about, database=database.url, support=support.url).job(store, runner)
+        runner.run("report", [report], "driver")
+        files.copy(report.url, str(FOLDER / "report.html"))
+        sizes["report_mb"] = len(files.read_bytes(report.url)) / 1e6
     seconds = {stage: tally.seconds for stage, tally in runner.stages.items()}
-    overall = files.read_json(scored.url)["overall"]
     return {
         "samples": len(labels),
         "stages": seconds,
         "seconds": sum(seconds.values()),
-        "overall": overall,
+        "overall": scores["overall"],
+        **sizes,
     }
 
 
@@ -59,4 +95,4 @@ if __name__ == "__main__":
         as_flow = flow(
             last_stages, task_runner=DaskTaskRunner(address=address), persist_result=False
         )
-        print(json.dumps(as_flow(sys.argv[1], workers)))
+        print(json.dumps(as_flow(sys.argv[1], workers, "outputs" in sys.argv)))

@@ -12,18 +12,23 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from benchmarks import simulation
+from benchmarks.footage import CLIPS
 from benchmarks.measure import PeakMemory
 from sta_core.evaluation.metric import METRICS, top5_map
 from sta_core.fusion.fuse import fuse
+from sta_core.report.pictures import jpeg
 from sta_core.settings.pipeline import CandidateSettings, FusionSettings
 from sta_core.staformer.inference import as_columns
 from sta_core.staformer.selection import keep_best
-from sta_core.store.schemas import CANDIDATES, HOTSPOTS, LABELS, PRIORS
+from sta_core.store.schemas import CANDIDATES, DATABASE, HOTSPOTS, LABELS, PRIORS
+from sta_core.video import read_frames
+from sta_tasks.affordances import THUMBNAIL_WIDTH
 
-SHARD, FIDELITY_SAMPLES, SPEED_SAMPLES, DISTINCT_SHARDS = 30, 3000, 47_000, 40
+SHARD, FIDELITY_SAMPLES, SPEED_SAMPLES, DISTINCT_SHARDS, ZONES = 30, 6000, 47_000, 40, 50_000
 
 
 def run(*halves: str) -> dict[str, Any]:
@@ -65,20 +70,34 @@ def speed() -> dict[str, Any]:
     """Fusion, gathering and scoring with intervals, from stored shards, on a real cluster."""
     with TemporaryDirectory(prefix="sta-") as folder:
         stored = _write_shards(folder)
-        started = time.perf_counter()
-        command = [sys.executable, "-m", "benchmarks.fusing", folder]
-        with (
-            subprocess.Popen(command, stdout=subprocess.PIPE) as child,
-            PeakMemory(child.pid) as peak,
-        ):
-            result = json.loads(child.communicate()[0])
-    seconds = {"seconds_with_start_and_stop": time.perf_counter() - started}
+        scores, outputs = _measured(folder), _measured(folder, "outputs")
+    return {**scores, "kb_a_sample": stored / scores["samples"] / 1e3, "then_outputs": outputs}
+
+
+def _measured(*arguments: str) -> dict[str, Any]:
+    started, command = time.perf_counter(), [sys.executable, "-m", "benchmarks.fusing", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as child, PeakMemory(child.pid) as peak:
+        result = json.loads(child.communicate()[0])
     return {
         **result,
-        **seconds,
-        "kb_a_sample": stored / result["samples"] / 1e3,
+        "seconds_with_start_and_stop": time.perf_counter() - started,
         "peak_gb": peak.gb,
     }
+
+
+def _write_database(url: str) -> None:
+    """With thumbnails of real frames. The report reads no descriptors, so there are none."""
+    frames = read_frames(CLIPS / "order_error_0.mp4", range(100))
+    thumbnails = [jpeg(frame, THUMBNAIL_WIDTH, np.array(simulation.SIZE)) for frame in frames]
+    zone = {
+        "video": "video",
+        "frames": [1],
+        "narrations": ["C takes a cup"],
+        "nouns": [1, 2],
+        "verbs": [3],
+    }
+    columns = {name: [zone.get(name)] * ZONES for name in DATABASE.columns}
+    DATABASE.write(url, columns | {"zone": range(ZONES), "thumbnail": thumbnails * (ZONES // 100)})
 
 
 def _write_shards(folder: str) -> int:
@@ -91,7 +110,13 @@ def _write_shards(folder: str) -> int:
             simulation.labels_of([s.label for s in samples]),
         )
         nothing = pl.lit([], pl.List(pl.Float32))
-        priors = context.priors.with_columns(zones=nothing, similarities=nothing, weights=nothing)
+        zones, halves = (
+            np.random.default_rng(start).integers(ZONES, size=(SHARD, 6)).tolist(),
+            pl.lit([0.5] * 6),
+        )
+        priors = context.priors.with_columns(
+            zones=pl.Series(zones), similarities=halves, weights=halves
+        )
         table = candidates(samples, usual.proposals, usual.nouns)
         distinct.append((table, priors, context.hotspots.with_columns(paths=nothing), own))
     for shard in range(-(-SPEED_SAMPLES // SHARD)):
@@ -102,5 +127,6 @@ def _write_shards(folder: str) -> int:
         for kind, table in zip((CANDIDATES, PRIORS, HOTSPOTS), tables, strict=True):
             kind.write(f"{folder}/{kind.name}/{shard}.parquet", table)
         labels.append(own)
+    _write_database(f"{folder}/database.parquet")
     LABELS.write(f"{folder}/labels.parquet", pl.concat(labels))
     return sum(path.stat().st_size for path in Path(folder, "candidates").iterdir())

@@ -14,7 +14,6 @@ from sta_core.store.schemas import DATABASE, EMBEDDINGS, PRIORS
 from sta_core.store.tables import matrix
 from sta_core.world.catalogue import TEST_SEEDS
 from sta_flows.infer import infer
-from sta_tasks.fusion import training_lift
 from sta_tasks.jobs import Runner
 
 
@@ -30,7 +29,8 @@ def prepared(seed: int, *settings: str) -> list[str]:
 def study(seed: int, *settings: str) -> dict[str, Any]:
     chosen, random = prepared(seed, *settings), np.random.default_rng(seed)
     space = space_of(seed, *chosen)
-    found, lift = infer(space, Runner(), "val"), training_lift(space)
+    found = infer(space, Runner(), "val")
+    lift = found.sources.lift
     shards = [
         found.sources.source_of(index).read(lift) for index in range(len(found.sources.shards))
     ]

@@ -8,6 +8,8 @@ from typing_extensions import TypedDict
 from sta_core.datasets.manifest import Manifest
 from sta_core.errors import StaError
 from sta_core.settings.loading import load_settings
+from sta_core.store import files
+from sta_core.store.keys import keyed_url
 from sta_flows.demo import demo
 from sta_flows.hotspots import score_hotspots
 from sta_flows.importing import import_file
@@ -17,6 +19,8 @@ from sta_flows.train import train
 from sta_flows.tune import tune
 from sta_tasks.jobs import Runner
 from sta_tasks.workspace import Workspace
+
+REPORTING = ("demo", "run", "submit")
 
 
 class Request(TypedDict):
@@ -31,9 +35,23 @@ class Request(TypedDict):
 
 def perform(request: Request, runner: Runner) -> dict[str, Any]:
     """The command's result, with each stage's tally under `stages`."""
+    # Failures stop a run before its report, so the attempt that ends well tells of them.
+    record = keyed_url(
+        f"{request['store']}/failures",
+        request["command"],
+        request.get("manifest"),
+        request["settings"],
+        suffix=".json",
+    )
+    earlier = (
+        [tuple(failure) for failure in files.read_json(record)] if files.exists(record) else []
+    )
+    runner.failures = list(earlier)
     try:
         result = _dispatch(request, runner)
     except StaError as error:
+        if request["command"] in REPORTING and runner.failures != earlier:
+            files.write_json(record, list(dict.fromkeys(runner.failures)))
         error.details["stages"] = _tallies(runner)
         raise
     return {"stages": _tallies(runner), **result}

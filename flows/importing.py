@@ -9,9 +9,10 @@ from sta_core.affordances.database import read_database
 from sta_core.errors import StaError
 from sta_core.evaluation.metric import METRICS
 from sta_core.released.quirks import REPORTED_OVERALL, alternatives
+from sta_core.settings.loading import stated_keys
 from sta_core.settings.models import StaformerSettings
 from sta_core.store import files
-from sta_core.store.weights import Weights, read_weights
+from sta_core.store.weights import Weights, latest, read_weights
 from sta_core.video.views import clip_view, still_view
 from sta_tasks import importing, results
 from sta_tasks.candidates import candidate_jobs
@@ -49,8 +50,26 @@ def import_file(
         best, result = _verify(space, runner, weights)
         if best != weights:
             runner.run("import", [job := importing.resaving_job(store, best)], "driver")
-    runner.publish(job.url)
-    return {**result, "outputs": {model: job.url}}
+    quirks_stated = any(".quirks." in key for key in stated_keys(*layers))
+    url = job.url if space or quirks_stated else _verified_copy(job.url, model) or job.url
+    runner.publish(url)
+    return {**result, "outputs": {model: url}}
+
+
+def _verified_copy(url: str, model: str) -> str | None:
+    """Importing again must not undo what --verify found."""
+    if (
+        model != "staformer"
+        or not (current := latest(url.rpartition("/")[0]))
+        or not files.exists(current)
+    ):
+        return None
+    ours, theirs = (read_weights(each, model, StaformerSettings) for each in (url, current))
+    return (
+        current
+        if importing.with_quirks(ours, theirs.settings.quirks).identity == theirs.identity
+        else None
+    )
 
 
 def _verify(

@@ -1,11 +1,13 @@
 """Run the models over a split: everything that comes before fusion."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from sta_core.affordances.database import Database
 from sta_core.classes import Classes
 from sta_core.errors import StaError
+from sta_core.fusion.priors import count_pairs, verb_lift
 from sta_core.settings.models import StaformerSettings
 from sta_core.store.weights import Weights
 from sta_core.video.shards import Clips, Shard
@@ -30,12 +32,13 @@ class Inference:
     models: dict[str, Weights[Any]]
     database: Database | None
     stills: list[Clips]
+    learned_from: dict[str, Sequence[str]]
 
     @property
     def trained_on(self) -> dict[str, int]:
-        """For each model that was trained on some of these videos, on how many."""
+        """For each part that learned from some of these videos, from how many."""
         recordings = {shard.video.recording for shard in self.sources.shards}
-        seen = {name: recordings.intersection(w.recordings) for name, w in self.models.items()}
+        seen = {name: recordings.intersection(own) for name, own in self.learned_from.items()}
         return {name: len(shared) for name, shared in seen.items() if shared}
 
 
@@ -91,10 +94,19 @@ def infer(space: Workspace, runner: Runner, split: str) -> Inference:
     runner.run("frames", frame_jobs(views.archive for views in plan.views))
     for step in plan.steps:
         runner.run(*step)
-    sources = Sources(shards, candidates, priors, hotspots, listed)
+    learned_from: dict[str, Sequence[str]] = {name: w.recordings for name, w in models.items()}
+    if database:
+        learned_from["database"] = database.recordings
+    pairs, manifest = staformers[0].pairs if staformers else (), space.for_training().manifest
+    if staformers and not pairs and manifest.has_labels("train"):
+        # Imported weights do not say which verbs go with which nouns.
+        pairs = count_pairs(manifest.labels_of("train"))
+        learned_from["verb counts"] = manifest.recordings_of("train")
+    lift = verb_lift(pairs, classes) if pairs else None
+    sources = Sources(shards, candidates, priors, hotspots, listed, lift)
     stages = {name: parts_of(jobs) for name, jobs, _ in plan.steps}
     stills = [] if listed else plan.views[: len(shards)]
-    return Inference(classes, sources, stages, models, database, stills)
+    return Inference(classes, sources, stages, models, database, stills, learned_from)
 
 
 def _plan_candidates(plan: _Plan, staformers: list[Weights[StaformerSettings]]) -> list[Job]:

@@ -1,5 +1,6 @@
 """Predict a split, score it where it has labels, and write its submission and its report."""
 
+import logging
 from difflib import get_close_matches
 from typing import Any
 
@@ -15,6 +16,9 @@ from sta_tasks.jobs import Job, Runner
 from sta_tasks.report import Report
 from sta_tasks.workspace import Workspace
 
+log = logging.getLogger(__name__)
+NO_PAIRS = "Verbs are not weighed by their noun: the weights and the manifest have no labels."
+
 
 def predict(
     space: Workspace, runner: Runner, splits: tuple[str, ...] = ("val", "test")
@@ -24,6 +28,15 @@ def predict(
     tables = _fuse(space, runner, found, ablate=not labels.is_empty())
     metrics, generated = {}, is_generated(found.sources.shards[0].video.video)
     notes = ("These figures are from generated data.",) * generated
+    fusion = space.settings.fusion
+    if (
+        found.sources.lift is None
+        and fusion.decoding == "joint"
+        and fusion.verb_given_noun
+        and not found.sources.listed
+    ):
+        log.warning(NO_PAIRS)
+        notes += (NO_PAIRS,)
     if not labels.is_empty():
         scored = {name: results.metrics_job(space, table, labels) for name, table in tables.items()}
         runner.run("metrics", list(scored.values()), "driver")
@@ -63,7 +76,7 @@ def predict(
         found.database.url if found.database else "",
         outputs.get("support", ""),
         notes,
-    ).job(space.store, runner.stages)
+    ).job(space.store, runner)
     runner.run("report", [report], "driver")
     return {**result, "outputs": {**outputs, "report": report.url}}
 

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from itertools import zip_longest
 
+# How often each noun goes with each verb: rows of noun, verb and count.
+Pairs = tuple[tuple[int, int, int], ...]
+
 
 @dataclass(frozen=True)
 class Classes:

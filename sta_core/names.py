@@ -22,8 +22,8 @@ def distinct_variants(metrics: dict[str, dict]) -> dict[str, dict]:
 
 def not_held_out(trained_on: dict[str, int]) -> str:
     """`trained_on` counts, for each model, the scored videos that it was trained on."""
-    models = ", ".join(f"{name} on {count}" for name, count in trained_on.items())
-    return f"These scores are not held out. Models were trained on their videos: {models}."
+    models = ", ".join(f"{name} from {count}" for name, count in trained_on.items())
+    return f"These scores are not held out. These learned from their videos: {models}."
 
 
 def short_of_zones(samples: int) -> str:

@@ -9,7 +9,6 @@ import polars as pl
 
 from sta_core.fusion.fuse import Context, fuse
 from sta_core.fusion.listed import fuse_listed
-from sta_core.fusion.priors import verb_lift
 from sta_core.settings.pipeline import FusionSettings
 from sta_core.store.keys import key_of
 from sta_core.store.schemas import CANDIDATES, HOTSPOTS, PREDICTIONS, PRIORS
@@ -41,13 +40,14 @@ class ShardSource:
 
 @dataclass(frozen=True)
 class Sources:
-    """A job for each shard from each stage that feeds fusion."""
+    """A job for each shard from each stage that feeds fusion, and how verbs suit nouns."""
 
     shards: list[Shard]
     candidates: list[Job]
     priors: list[Job] | None = None
     hotspots: list[Job] | None = None
     listed: bool = False
+    lift: np.ndarray | None = None
 
     @property
     def uids(self) -> list[str]:
@@ -80,18 +80,10 @@ class Sources:
         return ShardSource(candidates, priors, hotspots, (video.width, video.height), self.listed)
 
 
-def training_lift(space: Workspace) -> np.ndarray | None:
-    """How well each verb suits each noun, if the manifest has training labels to say."""
-    manifest = space.for_training().manifest
-    if not manifest.has_labels("train"):
-        return None
-    return verb_lift(manifest.labels_of("train"), manifest.classes)
-
-
 def fusion_jobs(space: Workspace, sources: Sources) -> list[Job]:
     """A module that is left out has no part in the key, so its settings rerun nothing."""
     settings = space.settings.fusion
-    lift = training_lift(space) if settings.decoding == "joint" else None
+    lift = sources.lift if settings.decoding == "joint" else None
     unread: tuple[str, ...] = ("affordances", "hotspots")
     unread += ("affordance_",) * (not sources.priors) + ("hotspot_",) * (not sources.hotspots)
     read = {name: value for name, value in asdict(settings).items() if not name.startswith(unread)}

@@ -85,6 +85,8 @@ class Runner:
 
     def __init__(self) -> None:
         self.stages: dict[str, Tally] = {}
+        # Stage and cause. A flow puts in those of its earlier attempts, for the report.
+        self.failures: list[tuple[str, str]] = []
         self._whole: set[str] = set()
 
     def run(self, stage: str, jobs: Sequence[Job], place: Place = "worker") -> None:
@@ -105,6 +107,7 @@ class Runner:
         tally.computed += len(missing - failed)
         tally.failed += len(failed)
         tally.seconds += (seconds := time.perf_counter() - started)
+        self.failures += [(stage, cause) for cause in sorted(failures)]
         raise_faults(f"The {stage} stage failed. What it finished is kept", sorted(failures))
         if pending:
             log.info("%s: computed %d in %.0f s", stage, len(missing), seconds)

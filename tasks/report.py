@@ -1,5 +1,6 @@
 """The report stage: one HTML page for a run."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -19,10 +20,10 @@ from sta_core.store.schemas import DATABASE, DETECTIONS, PREDICTIONS, SUPPORT
 from sta_core.video import read_frames
 from sta_core.video.shards import Clips
 from sta_tasks.fusion import Sources
-from sta_tasks.jobs import Job, Tally, keyed_job
+from sta_tasks.jobs import Job, Runner, Tally, keyed_job
 
 VERSION = 1
-STILL_WIDTH, ZONES_LISTED, ZONES_A_CARD = 560, 90, 6
+STILL_WIDTH, ZONES_LISTED, ZONES_A_CARD, FAILURES_LISTED = 560, 90, 6, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +44,17 @@ class Report:
     support: str = ""
     notes: tuple[str, ...] = ()
 
-    def job(self, store: str, stages: dict[str, Tally]) -> Job:
+    def job(self, store: str, runner: Runner) -> Job:
         """Times are no part of its key: a rerun that computes nothing keeps the page."""
         key = (VERSION, self.split, key_in(self.predictions), table_key(self.labels), self.notes)
-        before = dict(stages)
+        stages, failures = dict(runner.stages), runner.failures
 
         def work(url: str) -> None:
-            files.write_bytes(url, self._render(before))
+            files.write_bytes(url, self._render(stages, failures))
 
         return keyed_job(f"{store}/reports", key, work, suffix=".html")
 
-    def _render(self, stages: dict[str, Tally]) -> bytes:
+    def _render(self, stages: dict[str, Tally], failures: list[tuple[str, str]]) -> bytes:
         predictions, labelled = PREDICTIONS.read(self.predictions), not self.labels.is_empty()
         judged = (
             outcomes(predictions, self.labels) if labelled else gallery.without_labels(predictions)
@@ -76,6 +77,8 @@ class Report:
             zone_count=len(self._zones) if self.database else None,
             zones=self._most_retrieved() if self.database else [],
             stages=stages,
+            failure_counts=Counter(stage for stage, _ in failures),
+            failures=failures[:FAILURES_LISTED],
         )
 
     def _cards(self, uids: pl.Series, predictions: pl.DataFrame) -> dict[str, dict[str, Any]]:

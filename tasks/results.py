@@ -11,7 +11,7 @@ from sta_core.classes import Classes
 from sta_core.datasets.ego4d_files import export_annotations
 from sta_core.datasets.manifest import videos_in
 from sta_core.evaluation.intervals import assess, with_videos
-from sta_core.evaluation.submission import in_canonical_order, submission_json, zipped
+from sta_core.evaluation.submission import in_canonical_order, write_submission, write_zip
 from sta_core.report.film import write_film
 from sta_core.store import files
 from sta_core.store.keys import key_in, keyed_url, table_key
@@ -110,6 +110,5 @@ def _score(predictions: str, rival: str, labels: pl.DataFrame, classes: Classes,
 
 
 def _submit(predictions: str, uids: list[str], classes: Classes, version: str, stem: str) -> None:
-    submission = submission_json(PREDICTIONS.read(predictions), uids, classes, version)
-    files.write_bytes(f"{stem}.json", submission)
-    files.write_bytes(f"{stem}.zip", zipped(submission))
+    write_submission(f"{stem}.json", PREDICTIONS.read(predictions), uids, classes, version)
+    write_zip(f"{stem}.zip", f"{stem}.json")

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from sta_core.affordances.moments import describe_moments
-from sta_core.classes import Classes
+from sta_core.classes import Classes, Pairs
+from sta_core.fusion.priors import count_pairs
 from sta_core.settings.models import SMALL, DetectorSettings, StaformerSettings
 from sta_core.settings.pipeline import Settings
 from sta_core.store.keys import key_in, table_key
@@ -39,6 +40,7 @@ class _Course:
     classes: Classes = Classes()
     fed_by: str = ""
     recordings: tuple[str, ...] = ()
+    pairs: Pairs = ()
 
 
 def staformer_job(space: Workspace, start: Start, train: Footage, val: Footage | None) -> Job:
@@ -62,7 +64,9 @@ def staformer_job(space: Workspace, start: Start, train: Footage, val: Footage |
     footage = [_keys(views) for views in (*train, *(val or ()))]
     inputs = [footage, table_key(labels), table_key(val_labels), start.digests]
     seen_before = start.checkpoint.recordings if start.checkpoint else ()
-    course = _Course("staformer", settings, prepare, classes, recordings=seen_before)
+    course = _Course(
+        "staformer", settings, prepare, classes, recordings=seen_before, pairs=count_pairs(labels)
+    )
     return _training_job(space, course, inputs)
 
 
@@ -163,11 +167,9 @@ def _fit(course: _Course, settings: Settings, folder: str, url: str) -> None:
 
     about = {name: value for name, value in vars(course).items() if name != "prepare"}
     journal = Journal(folder, partial(save_weights, **about), settings.train.checkpoint_minutes)
-    training, precision = getattr(settings.train, course.name), settings.train.precision
-    lesson = course.prepare()
-    Trainer(course.name, lesson, training, settings.seed, settings.device, precision).fit(
-        journal, url
-    )
+    training, run = getattr(settings.train, course.name), settings.train
+    hardware = settings.device, run.precision, run.loaders
+    Trainer(course.name, course.prepare(), training, settings.seed, *hardware).fit(journal, url)
 
 
 def _trunk_digest(name: str) -> str:

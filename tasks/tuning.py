@@ -11,7 +11,7 @@ from sta_core.fusion.listed import fuse_listed
 from sta_core.settings.pipeline import FusionSettings
 from sta_core.store import files
 from sta_core.store.keys import table_key
-from sta_tasks.fusion import Sources, training_lift
+from sta_tasks.fusion import Sources
 from sta_tasks.jobs import Job, keyed_job
 from sta_tasks.workspace import Workspace
 
@@ -25,9 +25,9 @@ def tuning_job(
     space: Workspace, search: "Search", by_count: dict[int, Sources], labels: pl.DataFrame
 ) -> Job:
     """`by_count` has the same shards with the priors of each K."""
-    settings, lift = space.settings, training_lift(space)
+    settings = space.settings
     usual = by_count[settings.affordances.neighbours]
-    shards = range(len(usual.shards))
+    shards, lift = range(len(usual.shards)), usual.lift
 
     def work(url: str) -> None:
         loaded = [usual.source_of(shard).read(lift) for shard in shards]

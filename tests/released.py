@@ -4,6 +4,7 @@ data/released.json has the names and shapes of the authors' own modules, built n
 data/released.npz has what those modules answered, with these weights, to these inputs.
 """
 
+import functools
 import json
 import math
 import zlib
@@ -55,6 +56,7 @@ class CfgNode(dict):
 
 def save_checkpoint(path, state):
     extras = {"hyper_parameters": {"cfg": CfgNode(A=CfgNode(B=Path("x")))}, "best": np.float64(5)}
+    extras["callback"] = functools.partial(max, 1)
     torch.save({"state_dict": state, **extras}, path)
     return str(path)
 

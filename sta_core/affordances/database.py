@@ -25,6 +25,7 @@ class Database:
     encoder_name: str
     grouping: ZoneSettings | None
     zones: int
+    recordings: tuple[str, ...]
 
 
 def write_database(
@@ -41,6 +42,7 @@ def write_database(
         "encoder_name": encoder.settings.model,
         "grouping": grouping,
         "zones": len(zones),
+        "recordings": sorted(set(zones["video"])),
     }
     DATABASE.write(url, zones, header)
 
@@ -58,4 +60,5 @@ def read_database(url: str) -> Database:
         header["encoder_name"],
         header["grouping"] and build_section(ZoneSettings, header["grouping"]),
         header["zones"],
+        tuple(header["recordings"]),
     )

@@ -1,6 +1,7 @@
 """Write the leaderboard's JSON and ZIP, and read them back."""
 
 import io
+import shutil
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from sta_core.store.schemas import BOX, PREDICTIONS
 CHALLENGE = "ego4d_short_term_object_interaction_anticipation"
 OFFICIAL_VERSION = "1.0"
 ZIP_MEMBER = "submission.json"
+SAMPLES_AT_ONCE = 1000
 
 
 def in_canonical_order(predictions: pl.DataFrame) -> pl.DataFrame:
@@ -26,32 +28,47 @@ def in_canonical_order(predictions: pl.DataFrame) -> pl.DataFrame:
     return predictions.sort(columns, descending=[name == "score" for name in columns])
 
 
-def submission_json(
+def write_submission(
+    url: str,
     predictions: pl.DataFrame,
     uids: Sequence[str],
     classes: Classes,
     version: str = OFFICIAL_VERSION,
-) -> bytes:
+) -> None:
     """Every one of `uids` appears. The same predictions always give the same bytes."""
-    predictions = in_canonical_order(predictions.cast(PREDICTIONS.frame().schema))
+    predictions = in_canonical_order(predictions.cast(PREDICTIONS.types))
     strangers = sorted(set(predictions["uid"].unique()) - set(uids))
     faults = [f"{uid}: not a sample of this split" for uid in strangers]
     faults += unscorable_values(predictions) + impossible_values(predictions, classes)
     raise_faults("These predictions cannot be submitted", faults)
-    # polars writes each list: a dict for each of millions of predictions would take gigabytes.
-    encoded = predictions.select("uid", text=interaction("score").struct.json_encode())
-    lists = dict(encoded.group_by("uid").agg(pl.col("text").str.join(",")).iter_rows())
-    results = {uid: orjson.Fragment(f"[{lists.get(uid, '')}]") for uid in sorted(uids)}
-    return orjson.dumps({"version": version, "challenge": CHALLENGE, "results": results})
+    ordered = sorted(uids)
+    with files.writing(url) as partial, partial.open("wb") as file:
+        file.write(orjson.dumps({"version": version, "challenge": CHALLENGE, "results": {}})[:-2])
+        # A few samples at a time: the whole text of a full-size run takes gigabytes.
+        for start in range(0, len(ordered), SAMPLES_AT_ONCE):
+            chunk = ordered[start : start + SAMPLES_AT_ONCE]
+            first, end = (
+                predictions["uid"].search_sorted(chunk[0], "left"),
+                predictions["uid"].search_sorted(chunk[-1], "right"),
+            )
+            encoded = predictions[first:end].select(
+                "uid", text=interaction("score").struct.json_encode()
+            )
+            lists = dict(encoded.group_by("uid").agg(pl.col("text").str.join(",")).iter_rows())
+            results = {uid: orjson.Fragment(f"[{lists.get(uid, '')}]") for uid in chunk}
+            file.write(b"," * bool(start) + orjson.dumps(results)[1:-1])
+        file.write(b"}}")
 
 
-def zipped(submission: bytes) -> bytes:
-    file = io.BytesIO()
+def write_zip(url: str, submission: str) -> None:
     member = zipfile.ZipInfo(ZIP_MEMBER)  # Dated 1980, whenever it is written.
     member.external_attr, member.create_system = 0o644 << 16, 3
-    with zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(member, submission, zipfile.ZIP_DEFLATED, compresslevel=1)
-    return file.getvalue()
+    member.compress_type, member._compresslevel = zipfile.ZIP_DEFLATED, 1  # type: ignore[attr-defined]
+    with files.reading(submission) as source, files.writing(url) as partial:
+        member.file_size = source.seek(0, io.SEEK_END)
+        source.seek(0)
+        with zipfile.ZipFile(partial, "w") as archive, archive.open(member, "w") as target:
+            shutil.copyfileobj(source, target)
 
 
 def submission_text(url: str) -> bytes:

@@ -18,8 +18,8 @@ def merge(members: Sequence[pl.DataFrame], count: int) -> pl.DataFrame:
 
     A member with no box there votes for background. Each sample keeps its `count` best.
     """
-    if not all((member["ttc_probabilities"].list.len() > 0).all() for member in members):
-        # One member has only a regressor, so the ensemble has.
+    if pl.concat(member["ttc_probabilities"].list.len() for member in members).n_unique() > 1:
+        # Their time bins differ, but all have a regressor.
         none = pl.col("ttc_probabilities").list.head(0)
         members = [member.with_columns(none) for member in members]
     numbered = [member.with_columns(member=index) for index, member in enumerate(members)]

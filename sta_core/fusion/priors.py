@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from sta_core.classes import Classes
+from sta_core.classes import Classes, Pairs
 from sta_core.settings.pipeline import FusionSettings
 from sta_core.store.tables import matrix
 
@@ -59,23 +59,34 @@ def hotspot_weights(
     size: tuple[int, int],
     settings: FusionSettings,
 ) -> np.ndarray:
-    """For boxes of the sorted `samples`, rows of `uids`. Where no hand was seen, they weigh 1."""
+    """For boxes of the sorted `samples`, rows of `uids`."""
     own = uids.to_frame("uid").join(
         hotspots.select("uid", "x", "y"), on="uid", how="left", maintain_order="left"
     )
-    centres, weights = (boxes[:, :2] + boxes[:, 2:]) / 2, np.ones(len(boxes))
+    centres, weights = (
+        (boxes[:, :2] + boxes[:, 2:]) / 2,
+        np.full(len(boxes), settings.hotspot_unseen),
+    )
     width = settings.hotspot_width * np.sqrt(size[0] * size[1])
     bounds = np.searchsorted(samples, np.arange(len(uids) + 1))
     for start, end, (x, y) in zip(bounds, bounds[1:], own.select("x", "y").rows(), strict=False):
         if x:
-            weights[start:end] = hotspot_values(np.column_stack([x, y]), centres[start:end], width)
-    return weights**settings.hotspot_strength
+            values = hotspot_values(np.column_stack([x, y]), centres[start:end], width)
+            weights[start:end] = values**settings.hotspot_strength
+    return weights
 
 
-def verb_lift(labels: pl.DataFrame, classes: Classes) -> np.ndarray:
-    """p(verb | noun) / p(verb) in these labels, as [nouns, verbs]."""
-    counts = np.zeros((len(classes.nouns), len(classes.verbs)))
-    np.add.at(counts, (labels["noun"].to_numpy(), labels["verb"].to_numpy()), 1)
+def count_pairs(labels: pl.DataFrame) -> Pairs:
+    return tuple(labels.group_by("noun", "verb").len().sort("noun", "verb").rows())
+
+
+def verb_lift(pairs: Pairs, classes: Classes) -> np.ndarray:
+    """p(verb | noun) / p(verb), as [nouns, verbs]."""
+    counts, (nouns, verbs, numbers) = (
+        np.zeros((len(classes.nouns), len(classes.verbs))),
+        np.transpose(pairs),
+    )
+    counts[nouns, verbs] = numbers
     usual = (counts.sum(axis=0) + 1) / (counts.sum() + counts.shape[1])
     given = (counts + IMAGINED_PAIRS * usual) / (counts.sum(axis=1, keepdims=True) + IMAGINED_PAIRS)
     return (given / usual).astype(np.float32)

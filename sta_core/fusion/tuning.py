@@ -28,6 +28,7 @@ AFFORDANCES = {
 HOTSPOTS = {
     "fusion.hotspot_width": Range(0.02, 0.6, log=True),
     "fusion.hotspot_strength": Range(0, 3),
+    "fusion.hotspot_unseen": Range(0.05, 1, log=True),
 }
 DECODING = {
     "fusion.decoding": Choice(["joint", "paper"]),

@@ -17,7 +17,9 @@ COLUMNS = {
     "score": Column("number", optional=True),
     "contact": Column("text", optional=True),
 }
-STATES = dict.fromkeys(("0", "false", "no"), False) | dict.fromkeys(("1", "true", "yes"), True)
+STATES = dict.fromkeys(("0", "0.0", "false", "no"), False) | dict.fromkeys(
+    ("1", "1.0", "true", "yes"), True
+)
 # A detection stands for this long, so a table need not hold the very frames that are asked for.
 LASTING_SECONDS = 0.2
 

@@ -21,6 +21,8 @@ from sta_core.video.shards import Clips, Shard
 
 FEWEST_INLIERS = 8
 MATCHING_WIDTH = 320
+# A chain of homographies can go wild with many inliers, and one such label would rule its batch.
+FARTHEST_FROM_CENTRE, MOST_ZOOM = 1.0, 3.0
 
 
 def next_contacts(labels: pl.DataFrame) -> pl.DataFrame:
@@ -61,6 +63,10 @@ def label_futures(
             corners[sample, step] = warp(corners[sample, step].reshape(-1, 2, 2), back).reshape(
                 -1, 4
             )
+    sides = corners[..., 2:] - corners[..., :2]
+    plausible = (sides > hands[..., 2:] / MOST_ZOOM) & (sides < hands[..., 2:] * MOST_ZOOM)
+    plausible &= np.abs(centres_of(corners) - 0.5) < FARTHEST_FROM_CENTRE
+    corners[~plausible.all(axis=-1)] = np.nan
     ttc, times = targets["ttc"].to_numpy(), np.arange(1, PATH_STEPS + 1) * settings.step_seconds
     reached = video.clock.seconds(later.indices) - video.clock.seconds(later.indices[:, :1])
     tolerance = 1 / video.clock.fps

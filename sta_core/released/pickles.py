@@ -1,8 +1,9 @@
 """Take the tensors out of a PyTorch checkpoint, without running anything that it names."""
 
 import pickle
+import sys
 from collections import OrderedDict
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 from torch import Tensor
@@ -19,8 +20,8 @@ class _Setting:
         return OrderedDict()
 
 
-class _Number:
-    """Stands in for NumPy's objects, whose state is a tuple."""
+class _Value:
+    """Stands in for the objects of NumPy and of Python itself, whose state can be anything."""
 
     def __init__(self, *_: Any) -> None:
         pass
@@ -33,19 +34,32 @@ def load_data(url: str) -> Any:
     """PyTorch's own restricted reader, with an inert stand-in for each class that it refuses."""
     with reading(url, limits.CHECKPOINT_BYTES) as file:
         try:
-            names = torch.serialization.get_unsafe_globals_in_checkpoint(file)
-            file.seek(0)
-            inert: Any = [(_Number if n.startswith("numpy.") else _Setting, n) for n in names]
+            names = _refused_names(file)
+            inert: Any = [(_Value if _is_library(name) else _Setting, name) for name in names]
             with torch.serialization.safe_globals(inert):
                 return torch.load(file, "cpu", weights_only=True)
         except pickle.UnpicklingError as error:
             raise StaError(
-                f"{url} holds more than tensors and settings, and was not run"
+                f"{url} holds something other than tensors and settings, and was not run. "
+                "Did its download finish?"
             ) from error
         except (ValueError, TypeError, LookupError, RuntimeError, EOFError) as error:
             raise StaError(
                 f"{url} is not a whole PyTorch checkpoint. Did its download finish? ({error})"
             ) from error
+
+
+def _refused_names(file: BinaryIO) -> list[str]:
+    """PyTorch cannot list those of a file from before its version 1.6, which is no ZIP."""
+    is_zip = file.read(2) == b"PK"
+    file.seek(0)
+    names = torch.serialization.get_unsafe_globals_in_checkpoint(file) if is_zip else []
+    file.seek(0)
+    return names
+
+
+def _is_library(name: str) -> bool:
+    return name.partition(".")[0] in {"numpy", *sys.stdlib_module_names} - {"collections"}
 
 
 def load_tensors(url: str, under: str, prefix: str = "") -> dict[str, Tensor]:

@@ -63,6 +63,11 @@ class TrainSettings(Section):
     precision: Literal["auto", "bf16", "fp16", "fp32"] = setting(
         "auto", "`auto` is fp32 on a CPU. On a GPU it is bf16, or fp16 where that is lacking"
     )
+    loaders: int = setting(
+        -1,
+        "Processes that load examples for each device; -1 is none on a CPU, and else up to 8",
+        ge=-1,
+    )
     checkpoint_minutes: float = setting(10.0, "Time between the states that it resumes from", ge=0)
     machines: int = setting(1, "Machines that run the same command on one store", gt=0)
     machine: int = setting(0, "This machine's number among them", ge=0)

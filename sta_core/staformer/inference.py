@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from sta_core.errors import StaError
 from sta_core.settings.pipeline import CandidateSettings
 from sta_core.staformer.model import Staformer
 from sta_core.staformer.selection import Candidates
@@ -24,6 +25,11 @@ def find_candidates(
                 inputs = inputs[0].flip(-2), inputs[1].flip(-2)
             found += model.candidates(*inputs, settings.proposals, settings.nouns)
     columns = as_columns(found, stills.shard.uids)
+    numbers = np.column_stack([values for name, values in columns.items() if name != "uid"])
+    answered = set(columns["uid"]) - set(columns["uid"][~np.isfinite(numbers).all(axis=1)])
+    # Features that are not finite leave no proposal at all.
+    if broken := [uid for uid in stills.shard.uids if uid not in answered]:
+        raise StaError(f"STAformer's answer is not finite on {broken[0]}. Check its weights.")
     boxes = columns["boxes"].reshape(*columns["box_nouns"].shape, 4) / stills.scale
     if mirror:
         boxes[..., [0, 2]] = stills.shard.video.width - boxes[..., [2, 0]]

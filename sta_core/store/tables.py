@@ -65,7 +65,8 @@ class Table:
         """`footer`, from an earlier opening, saves reading and checking it again."""
         filesystem, path = locate(url)
         try:
-            with filesystem.open(path, "rb") as source:
+            # Parquet asks for exact ranges. s3fs would read 50 MiB ahead of each.
+            with filesystem.open(path, "rb", cache_type="none") as source:
                 file = pq.ParquetFile(source, metadata=footer, page_checksum_verification=True)
                 if footer is None:
                     self._check(url, file)

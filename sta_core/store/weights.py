@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import orjson
 
-from sta_core.classes import Classes
+from sta_core.classes import Classes, Pairs
 from sta_core.encoders.hub import model_folder
 from sta_core.errors import StaError
 from sta_core.settings.loading import build_section
@@ -25,7 +25,8 @@ class Weights(Generic[S]):
     """A file trained or imported here, or the hub name or folder of a pretrained model.
 
     `backbone` describes a pretrained part's shape. `fed_by` identifies the model, if any, whose
-    outputs it was trained on. `recordings` are the videos that it was trained on here.
+    outputs it was trained on. `recordings` are the videos that it was trained on here, and
+    `pairs` count their labels, as noun, verb and number.
     """
 
     location: str
@@ -35,6 +36,7 @@ class Weights(Generic[S]):
     backbone: dict[str, Any] = field(default_factory=dict)
     fed_by: str = ""
     recordings: tuple[str, ...] = ()
+    pairs: Pairs = ()
 
     @property
     def identity(self) -> str:
@@ -78,6 +80,7 @@ def read_weights(url: str, model: str, kind: type[S]) -> Weights[S]:
         header["backbone"],
         header["fed_by"],
         tuple(header["recordings"]),
+        tuple(map(tuple, header.get("pairs", ()))),
     )
 
 

@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from sta_core.classes import Classes
+from sta_core.classes import Classes, Pairs
 from sta_core.errors import StaError, raise_faults
 from sta_core.store.files import read_bytes, write_bytes
 from sta_core.store.weights import FORMAT_VERSION, HEADER_KEY, Weights
@@ -32,6 +32,7 @@ def save_weights(
     classes: Classes = Classes(),
     fed_by: str = "",
     recordings: Sequence[str] = (),
+    pairs: Pairs = (),
 ) -> None:
     tensors = {key: value.cpu().contiguous() for key, value in model.state_dict().items()}
     header = {
@@ -43,6 +44,7 @@ def save_weights(
         "backbone": getattr(model, "backbone", {}),
         "fed_by": fed_by,
         "recordings": recordings,
+        "pairs": pairs,
     }
     text = orjson.dumps(header, option=orjson.OPT_NON_STR_KEYS).decode()
     write_bytes(url, safetensors.torch.save(tensors, {HEADER_KEY: text}))

@@ -32,12 +32,20 @@ def launch(work: Callable[[], None], processes: int, settings: TrainSettings, de
     with TemporaryDirectory(prefix="sta-train-") as folder:
         Path(folder, "work").write_bytes(cloudpickle.dumps(work))
         level = logging.getLogger("sta_core").getEffectiveLevel()
+        arguments = (folder, processes, gpus, settings, level)
+        group = multiprocessing.spawn(_join, arguments, processes, join=False)
         try:
-            multiprocessing.spawn(_join, (folder, processes, gpus, settings, level), processes)
+            while not group.join():
+                pass
         except multiprocessing.ProcessExitedException as error:
             causes = [path.read_text() for path in sorted(Path(folder).glob("*.error"))]
             killed = f"Training stopped: {error}. Run the command again to resume."
             raise StaError(causes[0] if causes else killed) from None
+        finally:
+            # Otherwise they would train on after this process is told to stop.
+            for process in group.processes:
+                process.kill()
+                process.join()
 
 
 def _join(

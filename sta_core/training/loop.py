@@ -58,11 +58,16 @@ class Trainer:
         seed: int = 0,
         device: str = "auto",
         precision: str = "auto",
+        loaders: int = -1,
     ) -> None:
         if not len(lesson.examples):
             raise StaError(f"The training split gives no examples for `sta train {name}`")
         self.name, self.lesson, self.settings = name, lesson, settings
         target = pick_device(device)
+        # On a CPU, loader processes would only take cores from the model.
+        cores = (os.cpu_count() or 1) // max(torch.cuda.device_count(), 1)
+        usual = 0 if target.type == "cpu" else min(cores, MAX_LOADERS)
+        self.loaders = usual if loaders < 0 else loaders
         # Accelerate would hold a process to the first device and precision that it asked for.
         AcceleratorState._reset_state(reset_partial_state=True)
         self.accelerator = accelerator = Accelerator(
@@ -113,10 +118,7 @@ class Trainer:
 
     def _loader(self, done: int) -> DataLoader[dict[str, Tensor]]:
         steps = self.timetable.from_step(done)
-        on_cpu = self.accelerator.device.type == "cpu"
-        # On a CPU, loader processes would only take cores from the model.
-        cores = (os.cpu_count() or 1) // max(torch.cuda.device_count(), 1)
-        loaders = 0 if on_cpu else min(cores, MAX_LOADERS)
+        on_cpu, loaders = self.accelerator.device.type == "cpu", self.loaders
         return DataLoader(
             Loaded(self.lesson.examples),
             batch_size=None,

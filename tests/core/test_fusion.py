@@ -14,7 +14,7 @@ from sta_core.fusion.boxes import suppress
 from sta_core.fusion.ensemble import merge
 from sta_core.fusion.fuse import Context, fuse
 from sta_core.fusion.listed import fuse_listed
-from sta_core.fusion.priors import hotspot_values, prior_ratios, verb_lift
+from sta_core.fusion.priors import count_pairs, hotspot_values, prior_ratios, verb_lift
 from sta_core.fusion.proposals import posterior
 from sta_core.settings.pipeline import FusionSettings, RegressorError
 from sta_core.store.schemas import BOX, CANDIDATES
@@ -144,7 +144,7 @@ def test_joint_decoding_ranks_verbs_and_times_by_their_chance():
 
 def test_the_verb_depends_on_the_noun():
     labels = label_table([("u", NEAR, pair, pair, 1.0) for pair in (0, 1)] * 10)
-    lift = verb_lift(labels, Classes(("cup", "tap"), ("take", "turn")))
+    lift = verb_lift(count_pairs(labels), Classes(("cup", "tap"), ("take", "turn")))
     # Ten of a noun's own and ten imagined: 15 to 5, against an even prior.
     assert lift == pytest.approx(np.array([[1.5, 0.5], [0.5, 1.5]]))
     rows = candidates(("a", [0, 0.75, 0.25], [0, 0.5, 0.5], NEAR), bins=TWO_PEAKS)
@@ -187,3 +187,5 @@ def test_an_ensemble_averages_what_its_members_say_of_one_object():
     assert merged["verb_probabilities"].to_list() == [[0.25, 0.75], [0.5, 0.5]]
     assert merged["ttc"].to_list() == pytest.approx([0.75 * 1 + 0.25 * 2, 1])
     assert merge([first, first], 10).equals(first)
+    shorter = second.with_columns(pl.col("ttc_probabilities").list.head(8))
+    assert merge([second, shorter], 10)["ttc_probabilities"].to_list() == [[]]

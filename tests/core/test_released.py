@@ -148,3 +148,10 @@ def test_nothing_that_a_pickle_names_is_run(tmp_path):
     with pytest.raises(StaError, match="was not run"):
         load_tensors(saved(os.mkdir, (str(marker),)), "state_dict")
     assert not marker.exists()
+
+
+def test_a_checkpoint_from_before_pytorch_1_6_opens(tmp_path):
+    torch.save(
+        {"net": {"a": torch.ones(1)}}, tmp_path / "old.pth", _use_new_zipfile_serialization=False
+    )
+    assert list(load_tensors(str(tmp_path / "old.pth"), "net")) == ["a"]

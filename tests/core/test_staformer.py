@@ -11,6 +11,7 @@ from sta_core.classes import Classes
 from sta_core.datasets.folder import ingest_videos
 from sta_core.encoders.protocols import Tokens
 from sta_core.encoders.tower import DividedAttention
+from sta_core.errors import StaError
 from sta_core.settings.loading import load_settings
 from sta_core.settings.pipeline import CandidateSettings
 from sta_core.staformer.attention import DualAttention
@@ -203,3 +204,11 @@ def test_the_pyramid_and_its_gradients_equal_enlarging_first(sides, shape):
         for level in (pyramid(maps, shape)["4"], pyramid.levels[0](enlarged))
     )
     torch.testing.assert_close(ours, plain)
+
+
+@pytest.mark.parametrize("layer", ["head.verb", "video_smoothing"])
+def test_an_answer_that_is_not_finite_is_never_stored(squares, layer):
+    model = Staformer(SETTINGS, CLASSES).eval()
+    torch.nn.init.constant_(model.get_submodule(layer).bias, torch.nan)
+    with pytest.raises(StaError, match="not finite on v_"):
+        find_candidates(model, *squares[:2], CandidateSettings())

@@ -4,13 +4,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from fsspec import AbstractFileSystem, register_implementation
 
 from sta_core.classes import Classes
 from sta_core.errors import StaError
 from sta_core.settings.models import DetectorSettings
 from sta_core.store import files
 from sta_core.store.keys import content_identity
-from sta_core.store.schemas import EMBEDDINGS, ZONES
+from sta_core.store.schemas import EMBEDDINGS, FRAMES, ZONES
 from sta_core.store.weights import pretrained, read_weights
 from sta_core.training.checkpoints import restore, save_weights
 
@@ -70,12 +71,12 @@ def test_weights_carry_their_settings_and_classes(saved):
 def test_weights_load_whole_or_not_at_all(saved):
     _, url = saved
     weights = read_weights(url, "hands", DetectorSettings)
-    with pytest.raises(StaError, match="Missing key"):
+    with pytest.raises(StaError, match=r"0\.weight is missing"):
         restore(torch.nn.Sequential(torch.nn.Linear(3, 2)), weights)
     flip_a_byte(url, -1)
     with pytest.raises(StaError, match="damaged"):
         restore(torch.nn.Linear(3, 2), weights)
-    with pytest.raises(StaError, match="not `sta train zones`"):
+    with pytest.raises(StaError, match="not zones weights"):
         read_weights(url, "zones", DetectorSettings)
 
 
@@ -85,3 +86,26 @@ def test_a_pickle_is_never_opened(tmp_path):
         read_weights(str(tmp_path / "pytorch_model.bin"), "hands", DetectorSettings)
     with pytest.raises(StaError, match=r"no model\.safetensors"):
         pretrained(str(tmp_path), DetectorSettings())
+
+
+def test_reading_one_row_group_of_a_remote_table_fetches_little_more(tmp_path):
+    fetched = []
+
+    class Remote(AbstractFileSystem):
+        """Reads ahead by default, as s3fs does."""
+
+        def info(self, path, **_):
+            return {"size": len(content), "type": "file"}
+
+        def cat_file(self, path, start=None, end=None, **_):
+            fetched.append(len(content[start:end]))
+            return content[start:end]
+
+    with FRAMES.appending(str(tmp_path / "frames"), compression="none") as append:
+        for frame in range(20):
+            append({"frame": [frame], "jpeg": [bytes(100_000)]})
+    content = (tmp_path / "frames").read_bytes()
+    register_implementation("remote", Remote, clobber=True)
+    with FRAMES.open("remote://frames") as file:
+        assert file.read_row_group(3)["frame"].to_pylist() == [3]
+    assert sum(fetched) < 300_000

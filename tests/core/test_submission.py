@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from sta_core.classes import Classes
 from sta_core.errors import StaError
 from sta_core.evaluation import check, evaluate
-from sta_core.evaluation.submission import submission_json, zipped
+from sta_core.evaluation.submission import write_submission, write_zip
+from sta_core.store import files
 from sta_core.store.schemas import PREDICTIONS
 from tests.helpers import dump, prediction_table, sta_json
 
@@ -24,6 +25,22 @@ HIT = {
     "time_to_contact": 0.5,
     "score": 1.0,
 }
+
+
+def submission_json(*arguments):
+    write_submission("memory://s.json", *arguments)
+    return files.read_bytes("memory://s.json")
+
+
+def zipped(submission):
+    files.write_bytes("memory://s.json", submission)
+    write_zip("memory://s.zip", "memory://s.json")
+    return files.read_bytes("memory://s.zip")
+
+
+@pytest.fixture(autouse=True)
+def _in_several_chunks(monkeypatch):
+    monkeypatch.setattr("sta_core.evaluation.submission.SAMPLES_AT_ONCE", 1)
 
 
 @pytest.fixture

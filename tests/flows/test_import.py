@@ -120,6 +120,8 @@ def test_verify_finds_how_the_checkpoint_was_really_run(authors, few, tmp_path):
     )
     assert found.identity == truth.identity
     assert "raw_stills=false scrambled_pooling=false" in printing.flow(result)
+    again = api.import_weights("staformer", authors.staformer, *SMALL, store=tmp_path / "store")
+    assert again["outputs"] == result["outputs"]
 
 
 def test_training_starts_from_the_imported_checkpoint(authors, few, tmp_path):

@@ -175,3 +175,15 @@ def test_a_large_run_shows_a_bounded_gallery_with_every_outcome_and_noun():
     assert len(chosen) == gallery.MOST_CARDS
     best = judged.group_by("noun", "outcome").agg(pl.col("score").max())
     assert set(best["score"]) <= set(chosen["score"])
+
+
+def test_the_page_tells_of_an_earlier_attempt_s_failures(browser, tiny_demo, store):
+    sound = (path := next(store.glob("hotspots/*"))).read_bytes()
+    path.write_bytes(b"damaged")
+    with pytest.raises(StaError):
+        inline("run", store, "fusion.nms_iou=0.4", manifest=tiny_demo.manifest)
+    path.write_bytes(sound)
+    result = inline("run", store, "fusion.nms_iou=0.4", manifest=tiny_demo.manifest)
+    browser.get(Path(result["outputs"]["report"]).as_uri())
+    (failure,) = texts(browser, "#failures li")
+    assert failure.startswith("fusion world1-0-val-000: Cannot read")

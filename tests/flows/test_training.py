@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import time
 from pathlib import Path
 
 import polars as pl
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -161,7 +163,7 @@ def test_a_final_entry_learns_from_val_too_and_says_so(tiny_demo, store, tmp_pat
     assert {name.split("-")[2] for name in pl.read_parquet(database)["video"]} == {"train", "val"}
     assert (entry["split"], entry["trained_on"]) == ("test", {})
     assert check(entry["outputs"]["zip"], annotations) == []
-    assert scored["trained_on"] == {"staformer": 1}
+    assert scored["trained_on"] == {"staformer": 1, "database": 1}
     assert "not held out" in printing.flow(scored)
     evaluate(scored["outputs"]["predictions"], scored["outputs"]["annotations"])
     assert "not held out" in caplog.text
@@ -192,3 +194,32 @@ def test_another_method_s_submission_is_fused_and_scored(tiny_demo, store, tmp_p
     dump(theirs, {"results": results})
     with pytest.raises(StaError, match=f"{labels['uid'][0]}: missing uid"):
         inline("run", store, f"candidates.submission={theirs}", manifest=tiny_demo.manifest)
+
+
+def test_loader_processes_change_nothing(tiny_demo, unbroken, with_frames):
+    url = train(with_frames, tiny_demo.manifest, *IN_HALVES, "train.loaders=1")["staformer"]
+    assert Path(url).read_bytes() == unbroken[1].read_bytes()
+
+
+def test_an_interrupted_command_takes_its_training_processes_along(tiny_demo, with_frames):
+    endless = (
+        "train.staformer.processes=2",
+        "train.staformer.epochs=999",
+        "train.checkpoint_minutes=0",
+    )
+    process = start_training(with_frames, tiny_demo.manifest, *VALIDATED, *endless)
+    while not list(with_frames.glob("training/*/*/state.pt")):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.05)
+    children = psutil.Process(process.pid).children()
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=60)
+    assert [p for p in psutil.wait_procs(children, 10)[1] if p.status() != "zombie"] == []
+
+
+def test_a_manifest_without_training_labels_predicts_the_same(tiny_demo, store):
+    full = Manifest.load(tiny_demo.manifest)
+    dataclasses.replace(full, samples=full.samples_of("val"), labels=full.labels_of("val")).save(
+        url := str(store / "m")
+    )
+    assert computed(inline("run", store, manifest=url)) <= {"submission"}
