@@ -1,16 +1,15 @@
 """The `sta` command. Each subcommand imports what it needs, so that light ones start quickly."""
 
-import json
 import logging
 import signal
 import sys
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
-from sta_core.errors import StaError
 from sta_flows import printing
+from sta_flows.cli_ingest import ingest
+from sta_flows.console import AsJson, Layers, ManifestUrl, Picture, Store, answer
 
 app = typer.Typer(
     help="Anticipate hand-object interactions in egocentric video.",
@@ -19,21 +18,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-ingest = typer.Typer(help="Make a manifest.", no_args_is_help=True)
-app.add_typer(ingest, name="ingest")
 
-Layers = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[SETTINGS]...", help="Presets, YAML files and key=value overrides; later ones win."
-    ),
-]
-Store = Annotated[str, typer.Option(metavar="URL", help="A folder, or any fsspec URL.")]
-ManifestUrl = Annotated[str, typer.Option(metavar="URL", help="What `sta ingest` wrote.")]
-Out = Annotated[str, typer.Option(metavar="MANIFEST", help="The folder to write.")]
-VideoFolder = Annotated[str | None, typer.Option(help="The videos' folder, if it is elsewhere.")]
-Picture = Annotated[str, typer.Option(help="The .png to write.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+app.add_typer(ingest, name="ingest")
 
 
 @app.command()
@@ -41,65 +27,7 @@ def demo(settings: Layers = None, store: Store = "sta-demo", as_json: AsJson = F
     """Generate a small world, train every model, run every stage."""
     from sta_flows import api
 
-    _report(lambda: api.demo(*settings or (), store=store), printing.flow, as_json)
-
-
-@ingest.command()
-def ego4d(
-    source: Annotated[str, typer.Argument(help="The download, or one fho_sta_*.json in it.")],
-    out: Out,
-    videos: VideoFolder = None,
-    as_json: AsJson = False,
-) -> None:
-    """From Ego4D's STA annotations and narrations."""
-    from sta_core.datasets.ego4d import ingest_ego4d
-
-    _report(
-        lambda: _saved(ingest_ego4d(source, videos, reuse=out), out), printing.manifest, as_json
-    )
-
-
-@ingest.command()
-def videos(
-    source: Annotated[str, typer.Argument(help="A folder of videos, searched at any depth.")],
-    out: Out,
-    every: Annotated[float, typer.Option(help="Seconds between samples.")] = 1.0,
-    labels: Annotated[str | None, typer.Option(help="A CSV or Parquet table of samples.")] = None,
-    narrations: Annotated[str | None, typer.Option(help="A table of video, time, text.")] = None,
-    classes: Annotated[str | None, typer.Option(help="A table, or an fho_sta_*.json.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """From a folder of your own videos."""
-    from sta_core.datasets.folder import ingest_videos
-
-    tables = {"labels": labels, "narrations": narrations, "classes": classes}
-    _report(
-        lambda: _saved(ingest_videos(source, every, reuse=out, **tables), out),
-        printing.manifest,
-        as_json,
-    )
-
-
-@ingest.command()
-def epic(
-    source: Annotated[
-        str, typer.Argument(help="A folder with the annotation files, at any depth.")
-    ],
-    out: Out,
-    videos: VideoFolder = None,
-    edition: Annotated[int | None, typer.Option(help="55 or 100, if the folder has both.")] = None,
-    skip_missing: Annotated[
-        bool, typer.Option("--skip-missing", help="Use only the videos that are there.")
-    ] = False,
-    as_json: AsJson = False,
-) -> None:
-    """From EPIC-Kitchens 55 or 100."""
-    from sta_core.datasets.epic import ingest_epic
-
-    def make() -> Any:
-        return ingest_epic(source, videos, edition=edition, skip_missing=skip_missing, reuse=out)
-
-    _report(lambda: _saved(make(), out), printing.manifest, as_json)
+    answer(lambda: api.demo(*settings or (), store=store), printing.flow, as_json)
 
 
 @app.command()
@@ -115,7 +43,7 @@ def train(
     """Train a model on the train split."""
     from sta_flows import api
 
-    _report(
+    answer(
         lambda: api.train(model, *settings or (), manifest=manifest, store=store),
         printing.flow,
         as_json,
@@ -142,7 +70,7 @@ def import_weights(
             return api.import_database(file, *settings or (), manifest=manifest, store=store)
         return api.import_weights(model, file, *settings or (), store=store, verify=verify)
 
-    _report(convert, printing.flow, as_json)
+    answer(convert, printing.flow, as_json)
 
 
 @app.command()
@@ -155,7 +83,7 @@ def rebuild(
     """Build the affordance database from the train split."""
     from sta_flows import api
 
-    _report(
+    answer(
         lambda: api.rebuild(*settings or (), manifest=manifest, store=store), printing.flow, as_json
     )
 
@@ -170,9 +98,7 @@ def run(
     """Predict a split, and score it if it has labels."""
     from sta_flows import api
 
-    _report(
-        lambda: api.run(*settings or (), manifest=manifest, store=store), printing.flow, as_json
-    )
+    answer(lambda: api.run(*settings or (), manifest=manifest, store=store), printing.flow, as_json)
 
 
 @app.command()
@@ -186,7 +112,7 @@ def submit(
     """Predict the test split and write the leaderboard's file."""
     from sta_flows import api
 
-    _report(
+    answer(
         lambda: api.submit(*settings or (), manifest=manifest, store=store, out=out),
         printing.flow,
         as_json,
@@ -204,7 +130,7 @@ def tune(
     """Fit fusion and decoding on half of the val videos, and score the other half."""
     from sta_flows import api
 
-    _report(
+    answer(
         lambda: api.tune(*settings or (), manifest=manifest, store=store, out=out),
         printing.flow,
         as_json,
@@ -225,7 +151,7 @@ def report(
     """Write a run's page, or draw its predictions onto a video."""
     from sta_flows import api
 
-    _report(
+    answer(
         lambda: api.report(*settings or (), manifest=manifest, store=store, out=out, video=video),
         printing.flow,
         as_json,
@@ -242,7 +168,7 @@ def hotspots(
     """Score the forecaster's paths and hotspots, beside two baselines."""
     from sta_flows import api
 
-    _report(
+    answer(
         lambda: api.hotspots(*settings or (), manifest=manifest, store=store),
         printing.flow,
         as_json,
@@ -260,7 +186,7 @@ def zones(
     """Group any video's frames by place, and draw the zones."""
     from sta_flows import single
 
-    _report(
+    answer(
         lambda: single.zones(video, *settings or (), out=out, store=store), printing.zones, as_json
     )
 
@@ -277,7 +203,7 @@ def hands(
     """Find hands and objects, and draw them."""
     from sta_flows import single
 
-    _report(
+    answer(
         lambda: single.hands(file, *settings or (), every=every, out=out, store=store),
         printing.hands,
         as_json,
@@ -295,7 +221,7 @@ def doctor(
     """Say what a command still lacks; exit with 1 if it lacks anything."""
     from sta_flows import api
 
-    result = _report(
+    result = answer(
         lambda: api.doctor(*settings or (), manifest=manifest, store=store, command=command),
         printing.diagnosis,
         as_json,
@@ -314,7 +240,7 @@ def evaluate(
     """Score a submission (JSON or ZIP) or a run's Parquet file."""
     from sta_core import evaluation
 
-    _report(
+    answer(
         lambda: evaluation.evaluate(predictions, annotations, against),
         lambda result: printing.scores(result, classes),
         as_json,
@@ -331,7 +257,7 @@ def check(
     """List every fault of a submission; exit with 1 if it has any."""
     from sta_core import evaluation
 
-    result = _report(
+    result = answer(
         lambda: {"faults": evaluation.check(submission, annotations, version)},
         printing.faults,
         as_json,
@@ -348,7 +274,7 @@ def show_settings(settings: Layers = None, as_json: AsJson = False) -> None:
         entries = describe(load_settings(*settings or ()))
         return {key: {"value": value, "meaning": meaning} for key, value, meaning in entries}
 
-    _report(listed, printing.settings, as_json)
+    answer(listed, printing.settings, as_json)
 
 
 def main() -> None:
@@ -361,24 +287,3 @@ def main() -> None:
     # Dying at once would leave the temporary server and the workers running.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     app()
-
-
-def _report(
-    action: Callable[[], dict[str, Any]], in_words: Callable[[dict[str, Any]], str], as_json: bool
-) -> dict[str, Any]:
-    try:
-        result = action()
-    except StaError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        if as_json:
-            print(json.dumps({"error": str(error), **error.details}))
-        raise typer.Exit(1) from None
-    print(json.dumps(result) if as_json else in_words(result))
-    return result
-
-
-def _saved(manifest: Any, out: str) -> dict[str, Any]:
-    from sta_core.store.files import absolute
-
-    manifest.save(url := absolute(out))
-    return {"manifest": url, **manifest.summary()}

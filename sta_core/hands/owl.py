@@ -17,8 +17,8 @@ THINGS = (
     "bag book bottle bowl box can cloth container cup food handle jar knife lid pan paper phone "
     "plant plate spoon tool vegetable wood"
 )
-# Its own scores run low. These become 0.5; the hand's was chosen on the tuning clips.
-HAND_THRESHOLD, OBJECT_THRESHOLD = 0.1, 0.05
+# Its own scores run low. These become 0.5. On the tuning clips, 0.02 to 0.1 find the same hands.
+HAND_THRESHOLD, OBJECT_THRESHOLD = 0.05, 0.1
 OBJECTS, NMS_IOU, SAME_AS_HAND_IOU = 32, 0.3, 0.6
 
 

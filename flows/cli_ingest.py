@@ -1,0 +1,75 @@
+"""The `sta ingest` commands."""
+
+from typing import Annotated, Any
+
+import typer
+
+from sta_flows import printing
+from sta_flows.console import AsJson, answer
+
+ingest = typer.Typer(help="Make a manifest.", no_args_is_help=True)
+Out = Annotated[str, typer.Option(metavar="MANIFEST", help="The folder to write.")]
+VideoFolder = Annotated[str | None, typer.Option(help="The videos' folder, if it is elsewhere.")]
+
+
+@ingest.command()
+def ego4d(
+    source: Annotated[str, typer.Argument(help="The download, or one fho_sta_*.json in it.")],
+    out: Out,
+    videos: VideoFolder = None,
+    as_json: AsJson = False,
+) -> None:
+    """From Ego4D's STA annotations and narrations."""
+    from sta_core.datasets.ego4d import ingest_ego4d
+
+    answer(lambda: _saved(ingest_ego4d(source, videos, reuse=out), out), printing.manifest, as_json)
+
+
+@ingest.command()
+def videos(
+    source: Annotated[str, typer.Argument(help="A folder of videos, searched at any depth.")],
+    out: Out,
+    every: Annotated[float, typer.Option(help="Seconds between samples.")] = 1.0,
+    labels: Annotated[str | None, typer.Option(help="A CSV or Parquet table of samples.")] = None,
+    narrations: Annotated[str | None, typer.Option(help="A table of video, time, text.")] = None,
+    classes: Annotated[str | None, typer.Option(help="A table, or an fho_sta_*.json.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """From a folder of your own videos."""
+    from sta_core.datasets.folder import ingest_videos
+
+    tables = {"labels": labels, "narrations": narrations, "classes": classes}
+    answer(
+        lambda: _saved(ingest_videos(source, every, reuse=out, **tables), out),
+        printing.manifest,
+        as_json,
+    )
+
+
+@ingest.command()
+def epic(
+    source: Annotated[
+        str, typer.Argument(help="A folder with the annotation files, at any depth.")
+    ],
+    out: Out,
+    videos: VideoFolder = None,
+    edition: Annotated[int | None, typer.Option(help="55 or 100, if the folder has both.")] = None,
+    skip_missing: Annotated[
+        bool, typer.Option("--skip-missing", help="Use only the videos that are there.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """From EPIC-Kitchens 55 or 100."""
+    from sta_core.datasets.epic import ingest_epic
+
+    def make() -> Any:
+        return ingest_epic(source, videos, edition=edition, skip_missing=skip_missing, reuse=out)
+
+    answer(lambda: _saved(make(), out), printing.manifest, as_json)
+
+
+def _saved(manifest: Any, out: str) -> dict[str, Any]:
+    from sta_core.store.files import absolute
+
+    manifest.save(url := absolute(out))
+    return {"manifest": url, **manifest.summary()}
