@@ -28,8 +28,10 @@ def score_hotspots(space: Workspace, runner: Runner) -> dict[str, Any]:
     runner.run("hotspots", drawn := hotspots.hotspot_jobs(space, forecaster, views, hands), "model")
     scores = hotspots.forecast_scores_job(space, settings, views, (hands, drawn, futures))
     runner.run("metrics", [scores], "driver")
+    seen = set(forecaster.recordings).intersection(space.manifest.recordings_of(split))
     return {
         "split": split,
+        "trained_on": {"hotspots": len(seen)} if seen else {},
         "forecasts": files.read_json(scores.url),
         "outputs": {"scores": scores.url},
     }

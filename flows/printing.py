@@ -22,7 +22,7 @@ def flow(result: Result) -> str:
     if metrics := names.distinct_variants(result.get("metrics", {})):
         named = {names.VARIANT_NAMES[variant]: figures for variant, figures in metrics.items()}
         parts.append(_metrics(f"Top-5 mAP, {result['split']}", named))
-    if result.get("trained_on") and (metrics or "tuned" in result):
+    if result.get("trained_on") and (metrics or result.keys() & {"tuned", "forecasts"}):
         parts.append(names.not_held_out(result["trained_on"]))
     if short := result.get("short_of_zones"):
         parts.append(names.short_of_zones(short))

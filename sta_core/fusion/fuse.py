@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from sta_core.fusion.boxes import best_of_each, suppress
-from sta_core.fusion.priors import affordance_ratios, hotspot_weights
+from sta_core.fusion.priors import affordance_ratios, hotspot_weights, with_hotspot
 from sta_core.fusion.proposals import Proposals, normalised, posterior
 from sta_core.fusion.windows import likeliest_times
 from sta_core.settings.pipeline import FusionSettings
@@ -35,9 +35,9 @@ def fuse(candidates: pl.DataFrame, context: Context, settings: FusionSettings) -
     found = _objects(proposals, nouns[:, 1:], verbs[:, 1:], settings)
     sample = proposals.sample[found["row"]]
     if context.hotspots is not None:
-        found["score"] = found["score"] * hotspot_weights(
-            context.hotspots, proposals.uids, sample, found["box"], context.size, settings
-        )
+        places = proposals.uids, sample, found["box"], context.size
+        weights = hotspot_weights(context.hotspots, *places, settings)
+        found["score"] = with_hotspot(found["score"], weights, settings)
     if settings.decoding == "joint":
         found = _hypotheses(found, proposals, verbs[:, 1:], context.verb_lift, settings)
     columns: dict[str, Any] = {"uid": proposals.uids.gather(proposals.sample[found.pop("row")])}

@@ -10,7 +10,7 @@ from sta_core.errors import raise_faults
 from sta_core.evaluation.reading import read_submission
 from sta_core.evaluation.submission import OFFICIAL_VERSION, impossible_values, unscorable_values
 from sta_core.fusion.fuse import Context
-from sta_core.fusion.priors import affordance_ratios, hotspot_weights
+from sta_core.fusion.priors import affordance_ratios, hotspot_weights, with_odds_times
 from sta_core.settings.pipeline import FusionSettings
 from sta_core.store.schemas import BOX
 
@@ -42,8 +42,7 @@ def fuse_listed(listed: pl.DataFrame, context: Context, settings: FusionSettings
     if context.priors is not None:
         nouns, verbs = affordance_ratios(context.priors, uids, settings)
         noun, verb = listed.select("noun", "verb").to_numpy().T
-        weighed = score * nouns[samples, noun] * verbs[samples, verb]
-        score = weighed / (weighed + (1 - score))
+        score = with_odds_times(score, nouns[samples, noun].astype(float) * verbs[samples, verb])
     if context.hotspots is not None:
         boxes = listed.select(BOX).to_numpy()
         score = score * hotspot_weights(

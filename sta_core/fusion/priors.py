@@ -76,6 +76,20 @@ def hotspot_weights(
     return weights
 
 
+def with_hotspot(scores: np.ndarray, weights: np.ndarray, settings: FusionSettings) -> np.ndarray:
+    """The paper multiplies. Joint decoding needs chances, so there the hotspot weighs the odds.
+
+    A forecast that misses then cannot sink an object that the model is sure of.
+    """
+    if settings.decoding == "paper":
+        return scores * weights
+    return with_odds_times(scores, weights.clip(settings.hotspot_floor))
+
+
+def with_odds_times(chances: np.ndarray, ratios: np.ndarray) -> np.ndarray:
+    return chances * ratios / (chances * ratios + (1 - chances).clip(0))
+
+
 def count_pairs(labels: pl.DataFrame) -> Pairs:
     return tuple(labels.group_by("noun", "verb").len().sort("noun", "verb").rows())
 

@@ -91,6 +91,7 @@ class FusionSettings(Section):
     hotspot_width: float = setting(
         0.15, "Deviation of the blur around each contact point, over sqrt(width x height)", gt=0
     )
+    hotspot_floor: float = setting(0.01, "Joint: the least weight of a hotspot", gt=0, le=1)
     hotspot_unseen: float = setting(1.0, "Weight of a sample with no visible hand", gt=0, le=1)
     noun_temperature: float = setting(1.0, "Above 1 flattens the noun distribution", ge=0.1)
     verb_temperature: float = setting(1.0, "Likewise, the verb distribution", ge=0.1)

@@ -49,7 +49,9 @@ def keep_best(
     verb_chance, verb = verbs[:, 1:].max(1)
     scores = chances[:, 0] * verb_chance
     worth = torch.full_like(scores, REPEAT_WORTH)
-    worth[batched_nms(boxes[:, 0], scores, box_nouns[:, 0] * verbs.shape[1] + verb, REPEAT_IOU)] = 1
+    pairs = box_nouns[:, 0] * verbs.shape[1] + verb
+    # It parts the pairs by moving their boxes millions of pixels, which float32 would blur.
+    worth[batched_nms(boxes[:, 0].double(), scores.double(), pairs, REPEAT_IOU)] = 1
     best = (scores * worth).argsort(descending=True, stable=True)[:count]
     times = found.ttc[best], found.ttc_logits[best].softmax(1)
     return Candidates(nouns[best], verbs[best], *times, box_nouns[best], boxes[best])

@@ -96,6 +96,8 @@ class Trainer:
             log.info("Resuming %s after step %d of %d", self.name, done, timetable.steps)
             if leads and done % timetable.epoch_steps == 0:
                 journal.keep_weights(self.model)
+        # All must have read the state before the first replaces or removes it.
+        self.accelerator.wait_for_everyone()
         batches = iter(self._loader(done))
         with progress(f"train {self.name}", timetable.steps - done, "steps", not leads) as bar:
             for step, pieces in enumerate(timetable.from_step(done), done + 1):

@@ -189,3 +189,14 @@ def test_an_ensemble_averages_what_its_members_say_of_one_object():
     assert merge([first, first], 10).equals(first)
     shorter = second.with_columns(pl.col("ttc_probabilities").list.head(8))
     assert merge([second, shorter], 10)["ttc_probabilities"].to_list() == [[]]
+
+
+def test_under_joint_decoding_a_hotspot_weighs_the_odds():
+    def lowered(chance, width):
+        rows = candidates(("a", [1 - chance, chance], [0, 1], FAR), bins=TWO_PEAKS)
+        found = fuse(rows, replace(PLAIN, hotspots=HOTSPOTS), replace(JOINT, hotspot_width=width))
+        return found["score"][0] / 0.625
+
+    assert lowered(0.75, 0.25) == pytest.approx(3 / (3 + math.exp(2)))
+    # Far outside the hotspot, odds of 255 fall to a hundredth and no further.
+    assert lowered(255 / 256, 0.001) == pytest.approx(2.55 / 3.55)
