@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from prefect import flow
-from prefect_dask import DaskTaskRunner
 
 from benchmarks.footage import CLIPS, FOLDER
 from sta_core.classes import Classes
@@ -21,7 +19,9 @@ from sta_core.settings.pipeline import Settings
 from sta_core.store import files
 from sta_core.store.schemas import LABELS, VIDEOS
 from sta_flows.cluster import local_cluster, worker_count
-from sta_flows.runtime import prefect_server
+
+# Prefect comes through this module, which turns its telemetry off first.
+from sta_flows.runtime import DaskTaskRunner, flow, prefect_server
 from sta_tasks import results
 from sta_tasks.fusion import Sources, fusion_jobs
 from sta_tasks.jobs import Job

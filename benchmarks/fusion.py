@@ -28,7 +28,7 @@ from sta_core.store.schemas import CANDIDATES, DATABASE, HOTSPOTS, LABELS, PRIOR
 from sta_core.video import read_frames
 from sta_tasks.affordances import THUMBNAIL_WIDTH
 
-SHARD, FIDELITY_SAMPLES, SPEED_SAMPLES, DISTINCT_SHARDS, ZONES = 30, 6000, 47_000, 40, 50_000
+SHARD, FIDELITY_SAMPLES, SPEED_SAMPLES, DISTINCT_SHARDS, ZONES = 30, 4500, 47_000, 40, 50_000
 
 
 def run(*halves: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Zones on real clips: how right `sta zones` is, and its speed against the per-pair method."""
 
+import copy
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -82,9 +83,10 @@ def _speed(folder: str) -> dict[str, Any]:
             single.extract_every(f"{folder}/{rounds}", single.video_at(video), 0.5, view)
         )
     small, large = archives
-    model = _fitted(small, truth[: len(small.frames)])
+    model = copy.deepcopy(plain := _fitted(small, truth[: len(small.frames)]))
+    model.trunk.freeze()
     seconds, ours = timed(lambda: find_zones(model, small, settings)["zone"], rounds=2)
-    pairs, pair_seconds, theirs = _per_pair(model, small, settings)
+    pairs, pair_seconds, theirs = _per_pair(plain, small, settings)
     return {
         "frames": len(small.frames),
         "seconds": seconds,

@@ -1,8 +1,11 @@
 """Convolutional trunks: a timm network, or a small one that trains from nothing."""
 
+import re
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.fx.experimental.optimization import fuse
 
 from sta_core.encoders.hub import model_folder
 from sta_core.encoders.layers import halving_convolutions
@@ -37,6 +40,12 @@ class Trunk(nn.Module):
         levels = self.network.feature_info
         self.picked = [i for i, step in enumerate(levels.reduction()) if step in strides] or [-1]
         self.widths = [levels.channels()[index] for index in self.picked]
+
+    def freeze(self) -> None:
+        """Fold the norms into the convolutions, which saves a pass over every map."""
+        # Folding traces the network, which is known to work for these.
+        if re.match(r"resnet\d", self.backbone.get("architecture", "")):
+            self.network = fuse(self.network.eval()).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, frames: Tensor) -> list[Tensor]:
         maps = self.network(normalise(frames))
