@@ -41,7 +41,7 @@ def write(picture: np.ndarray, text: str, x: int, y: int, colour: Colour = OTHER
 
 def outline(picture: np.ndarray, box: np.ndarray, colour: Colour, text: str = "") -> None:
     x1, y1, x2, y2 = np.round(box).astype(int).tolist()
-    cv2.rectangle(picture, (x1, y1), (x2, y2), colour, 2 if text else 1)
+    cv2.rectangle(picture, (x1, y1), (x2, y2), colour, 1 if colour == OTHER else 2)
     if text:
         write(picture, text, x1, y1 - LINE, colour)
 
