@@ -1,7 +1,7 @@
 """Joint decoding against the paper's, and against two fairer rivals, on the generated world.
 
 All rows share one trained model a seed: the distribution head does not touch the rest of it. All
-are scored on the validation videos that `sta tune` did not fit on.
+are scored on every validation video. A tuned row predicts each half as the other half fitted it.
 """
 
 from typing import Any
@@ -35,27 +35,29 @@ def study(seed: int, *settings: str) -> dict[str, Any]:
     def predicted(*layers: str) -> pl.DataFrame:
         return PREDICTIONS.read(flow("run", seed, *chosen, *layers)["outputs"]["predictions"])
 
-    ours = flow("tune", seed, *chosen)
-    theirs = flow("tune", seed, *chosen, "paper", "tune.fixed=[fusion.decoding]")
-    manifest = space_of(seed).manifest
-    held = manifest.samples.filter(pl.col("video").is_in(ours["held_out_videos"]))
-    scored, fitted = (
-        manifest.labels_of("val").join(held, on="uid", how=how) for how in ("semi", "anti")
-    )
-    tuned = predicted("paper", theirs["outputs"]["preset"])
-    offsets = max(
-        (with_offsets(tuned, step, decay) for step in STEPS for decay in DECAYS),
-        key=lambda predictions: top5_map(predictions, fitted)["overall"],
-    )
+    labels, halves = space_of(seed).manifest.labels_of("val"), []
+    for half in (0, 1):
+        ours = flow("tune", seed, *chosen, f"tune.half={half}")
+        theirs = flow(
+            "tune", seed, *chosen, f"tune.half={half}", "paper", "tune.fixed=[fusion.decoding]"
+        )
+        held = pl.col("uid").str.contains_any(ours["held_out_videos"])
+        tuned = predicted("paper", theirs["outputs"]["preset"])
+        offsets = [with_offsets(tuned, step, decay) for step in STEPS for decay in DECAYS]
+        fits = [top5_map(each, labels.filter(~held))["overall"] for each in offsets]
+        fitted = {
+            "paper, tuned": tuned,
+            "paper, tuned, five time offsets": offsets[fits.index(max(fits))],
+            "default, tuned": predicted(ours["outputs"]["preset"]),
+        }
+        halves.append({name: predictions.filter(held) for name, predictions in fitted.items()})
     rows = {
         "paper": predicted("paper", *UNWEIGHTED),
-        "paper, tuned": tuned,
-        "paper, tuned, five time offsets": offsets,
         "default": predicted(*UNWEIGHTED),
         "default with the regressor": predicted(*UNWEIGHTED, "fusion.ttc_source=regressor"),
-        "default, tuned": predicted(ours["outputs"]["preset"]),
+        **{name: pl.concat(half[name] for half in halves) for name in halves[0]},
     }
-    return {name: top5_map(predictions, scored) for name, predictions in rows.items()}
+    return {name: top5_map(predictions, labels) for name, predictions in rows.items()}
 
 
 def run(*settings: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import polars as pl
 import yaml
 
 from sta_core.errors import StaError
+from sta_core.settings.pipeline import TuneSettings
 from sta_core.store import files
 from sta_core.video.shards import Shard
 from sta_flows.infer import infer
@@ -26,7 +27,7 @@ def tune(space: Workspace, runner: Runner) -> dict[str, Any]:
     if not space.manifest.has_labels("val") or len(space.manifest.recordings_of("val")) < 2:
         raise StaError("Tuning needs two labelled val videos or more: to fit on, and to score")
     found, labels = infer(space, runner, "val"), results.scored_labels(space, "val")
-    fitted, held = _halves(found.sources.shards, space.settings.tune.samples, space.settings.seed)
+    fitted, held = _halves(found.sources.shards, space.settings.tune, space.settings.seed)
 
     def sources(places: list[int], within: Workspace) -> Sources:
         chosen = found.sources.only(places)
@@ -66,14 +67,14 @@ def tune(space: Workspace, runner: Runner) -> dict[str, Any]:
     }
 
 
-def _halves(shards: list[Shard], most_samples: int, seed: int) -> tuple[list[int], list[int]]:
+def _halves(shards: list[Shard], settings: TuneSettings, seed: int) -> tuple[list[int], list[int]]:
     """Shards to fit on, and those of the other half of the recordings."""
     random = np.random.default_rng(seed)
     recordings = sorted({shard.video.recording for shard in shards})
-    held = set(random.permutation(recordings)[::2].tolist())
+    held = set(random.permutation(recordings)[settings.half :: 2].tolist())
     order = [
         p for p in random.permutation(len(shards)).tolist() if shards[p].video.recording not in held
     ]
     totals = np.cumsum([len(shards[place].uids) for place in order])
-    fitted = order[: int(np.searchsorted(totals, most_samples)) + 1]
+    fitted = order[: int(np.searchsorted(totals, settings.samples)) + 1]
     return sorted(fitted), [p for p, shard in enumerate(shards) if shard.video.recording in held]

@@ -117,6 +117,7 @@ class FusionSettings(Section):
 class TuneSettings(Section):
     trials: int = setting(100, "Settings to try", gt=0, le=10_000)
     samples: int = setting(5000, "About the most samples to fit on; they are held in memory", gt=0)
+    half: int = setting(0, "Which half of the videos is held out, 0 or 1", ge=0, le=1)
     fixed: tuple[str, ...] = setting((), "Settings to leave as they are, such as fusion.decoding")
 
 

@@ -73,6 +73,10 @@ def test_tuning_helps_on_videos_that_it_never_read(store, late, tmp_path):
     ttc = pl.when(pl.col("uid").str.starts_with(held)).then(9.0).otherwise("ttc")
     dataclasses.replace(manifest, labels=manifest.labels.with_columns(ttc=ttc)).save(late)
     assert "tune" not in computed(inline("tune", store, *settings, manifest=late))
+    assert (
+        held
+        not in inline("tune", store, *settings, "tune.half=1", manifest=late)["held_out_videos"]
+    )
 
 
 def test_fixed_settings_stay_and_one_video_is_too_few(tiny_demo, store, late):
