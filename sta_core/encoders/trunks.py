@@ -45,7 +45,7 @@ class Trunk(nn.Module):
         """Fold the norms into the convolutions, which saves a pass over every map."""
         # Folding traces the network, which is known to work for these.
         if re.match(r"resnet\d", self.backbone.get("architecture", "")):
-            self.network = fuse(self.network.eval()).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.network = fuse(self.network.eval()).to(memory_format=torch.channels_last)
 
     def forward(self, frames: Tensor) -> list[Tensor]:
         maps = self.network(normalise(frames))
