@@ -48,7 +48,8 @@ def look_ahead(
     """The hands in the observed `views`, and the labels made from the `later` ones."""
     jobs, place = hotspots.hand_jobs(space, detector, views + later)
     runner.run("hands", jobs, place)
-    hands, later_hands = parts_of(jobs)[: len(views)], parts_of(jobs)[len(views) :]
+    found = parts_of(jobs)
+    hands, later_hands = found[: len(views)], found[len(views) :]
     futures = hotspots.future_jobs(space, settings, views, hands, later, later_hands)
     runner.run("futures", futures)
     return hands, futures

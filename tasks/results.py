@@ -1,4 +1,4 @@
-"""The stages that gather a split: predictions, metrics, the submission and a picture."""
+"""The stages that gather a split: predictions, metrics, the submission, support and a film."""
 
 from functools import partial
 from typing import Any

@@ -139,7 +139,7 @@ def read_annotations(url: str) -> Annotations:
     metadata = content.get("info", {}).get("video_metadata", {})
     return Annotations(
         pl.DataFrame(samples, SAMPLE_FIELDS, orient="row"),
-        pl.DataFrame(labels, {"where": pl.String, **LABELS.frame().schema}, orient="row"),
+        pl.DataFrame(labels, {"where": pl.String, **LABELS.types}, orient="row"),
         Classes(nouns, verbs),
         {video: (size["frame_width"], size["frame_height"]) for video, size in metadata.items()},
         faults,
@@ -176,7 +176,7 @@ def read_hand_labels(url: str, videos: Container[str]) -> pl.DataFrame:
                 kind = {"left_hand": LEFT, "right_hand": RIGHT}.get(label["object_type"], OBJECT)
                 place = (clip["video_uid"], frame["frame_number"])
                 rows.append((*place, kind, x, y, x + width, y + height))
-    return pl.DataFrame(rows, HAND_LABELS.frame().schema, orient="row").unique(maintain_order=True)
+    return pl.DataFrame(rows, HAND_LABELS.types, orient="row").unique(maintain_order=True)
 
 
 def annotation_file(

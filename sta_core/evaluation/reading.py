@@ -102,7 +102,7 @@ def _read_results(results: dict[str, Any], parser: _Parser, submission: Submissi
     columns = dict(zip(list(PREDICTIONS.columns)[1:], values.T, strict=True))
     uids = pl.Series(submission.uids, dtype=pl.String).gather(numbers)
     table = pl.DataFrame({"uid": uids, **columns, "place": places})
-    submission.predictions = table.cast(PREDICTIONS.frame().schema)
+    submission.predictions = table.cast(PREDICTIONS.types)
 
 
 def _diagnose(entry: Any, where: str, submission: Submission) -> bool:

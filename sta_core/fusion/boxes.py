@@ -3,6 +3,10 @@
 import numpy as np
 
 
+def centres_of(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[..., :2] + boxes[..., 2:]) / 2
+
+
 def overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Intersection over union of boxes that broadcast together, corners last."""
     (x1, y1, x2, y2), (u1, v1, u2, v2) = np.moveaxis(first, -1, 0), np.moveaxis(second, -1, 0)

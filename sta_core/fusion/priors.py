@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from sta_core.classes import Classes, Pairs
+from sta_core.fusion.boxes import centres_of
 from sta_core.settings.pipeline import FusionSettings
 from sta_core.store.tables import matrix
 
@@ -64,7 +65,7 @@ def hotspot_weights(
         hotspots.select("uid", "x", "y"), on="uid", how="left", maintain_order="left"
     )
     centres, weights = (
-        (boxes[:, :2] + boxes[:, 2:]) / 2,
+        centres_of(boxes),
         np.full(len(boxes), settings.hotspot_unseen),
     )
     width = settings.hotspot_width * np.sqrt(size[0] * size[1])

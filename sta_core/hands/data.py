@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 import torch
 
-from sta_core.hands.geometry import NOTHING, centres_of, touched
+from sta_core.fusion.boxes import centres_of
+from sta_core.hands.geometry import NOTHING, touched
 from sta_core.store.schemas import BOX, OBJECT, RIGHT
 from sta_core.training.examples import Examples, rows_by
 from sta_core.video.shards import Clips

@@ -2,13 +2,9 @@
 
 import numpy as np
 
-from sta_core.fusion.boxes import overlap
+from sta_core.fusion.boxes import centres_of, overlap
 
 NOTHING = -1
-
-
-def centres_of(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
 def are_right(hands: np.ndarray, sure: np.ndarray) -> np.ndarray:

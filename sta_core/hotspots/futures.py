@@ -11,8 +11,7 @@ import cv2
 import numpy as np
 import polars as pl
 
-from sta_core.fusion.boxes import overlap
-from sta_core.hands.geometry import centres_of
+from sta_core.fusion.boxes import centres_of, overlap
 from sta_core.hotspots.observations import corners_of, hand_boxes, track
 from sta_core.settings.models import PATH_STEPS, ForecasterSettings
 from sta_core.store.schemas import BOX

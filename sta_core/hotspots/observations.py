@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import polars as pl
 
+from sta_core.fusion.boxes import centres_of
 from sta_core.settings.models import HAND_SLOTS, ForecasterSettings
 from sta_core.store.schemas import BOX, OBJECT
 from sta_core.video.shards import Clips
@@ -66,7 +67,7 @@ def _travel(boxes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
 
 
 def _centre_and_size(corners: np.ndarray) -> np.ndarray:
-    return np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
+    return np.hstack([centres_of(corners), corners[:, 2:] - corners[:, :2]])
 
 
 def corners_of(boxes: np.ndarray) -> np.ndarray:

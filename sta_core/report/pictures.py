@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import polars as pl
 
+from sta_core.fusion.boxes import centres_of
 from sta_core.store.schemas import BOX, LEFT, OBJECT, RIGHT
 
 Colour = tuple[int, int, int]
@@ -50,7 +51,7 @@ def draw_detections(frame: np.ndarray, rows: pl.DataFrame, extent: np.ndarray) -
     """A tile of one frame. `holds` counts in `rows`, and a line joins a hand to what it holds."""
     tile = fitted(frame, TILE_WIDTH, extent)
     boxes = rows.select(BOX).to_numpy() * TILE_WIDTH / extent[0]
-    centres = ((boxes[:, :2] + boxes[:, 2:]) / 2).round().astype(int).tolist()
+    centres = centres_of(boxes).round().astype(int).tolist()
     for place, (kind, score, holds) in enumerate(rows.select("kind", "score", "holds").rows()):
         outline(tile, boxes[place], KIND_COLOURS[kind], f"{kind} {score:.2f}" * (kind != OBJECT))
         if holds is not None:

@@ -69,7 +69,7 @@ def random_listing(scripts: Sequence[Script], seed: int) -> pl.DataFrame:
             objects = zip(script.object_boxes(visit, frame), visit.nouns, scores, strict=True)
             for box, noun, score in objects:
                 rows.append((_uid(script, frame), *box, CLASSES.nouns.index(noun), 0, 1.0, score))
-    return pl.DataFrame(rows, PREDICTIONS.frame().schema, orient="row")
+    return pl.DataFrame(rows, PREDICTIONS.types, orient="row")
 
 
 def _reaches(scripts: Sequence[Script]) -> Iterator[tuple[Script, Visit, Reach]]:
