@@ -4,7 +4,7 @@ from importlib import import_module
 
 NAMES = ("frames", "ingest", "memory", "zones", "affordances", "hands", "evaluate", "fusion")
 # These train on the generated world for hours, so `all` leaves them out.
-STUDIES = ("ablation", "modules", "decoding")
+STUDIES = ("ablation", "modules", "decoding", "scene", "operations")
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ import typer
 
 from sta_flows import printing
 from sta_flows.cli_ingest import ingest
+from sta_flows.cli_scene import scene
 from sta_flows.console import AsJson, Layers, ManifestUrl, Picture, Store, answer
 
 app = typer.Typer(
@@ -20,6 +21,7 @@ app = typer.Typer(
 )
 
 app.add_typer(ingest, name="ingest")
+app.add_typer(scene, name="scene")
 
 
 @app.command()

@@ -11,6 +11,7 @@ from sta_core.settings.models import (
     SiameseSettings,
     StaformerSettings,
 )
+from sta_core.settings.scenes import SceneSettings
 from sta_core.settings.training import TrainSettings
 
 
@@ -171,3 +172,4 @@ class Settings(Section):
     weights: WeightSettings = WeightSettings()
     train: TrainSettings = TrainSettings()
     world: WorldSettings = WorldSettings()
+    scene: SceneSettings = SceneSettings()
