@@ -21,7 +21,8 @@ from benchmarks.measure import PeakMemory
 from sta_core.evaluation.metric import METRICS, top5_map
 from sta_core.fusion.fuse import fuse
 from sta_core.report.pictures import jpeg
-from sta_core.settings.pipeline import CandidateSettings, FusionSettings
+from sta_core.settings.candidates import CandidateSettings
+from sta_core.settings.pipeline import FusionSettings
 from sta_core.staformer.inference import as_columns
 from sta_core.staformer.selection import keep_best
 from sta_core.store.schemas import CANDIDATES, DATABASE, HOTSPOTS, LABELS, PRIORS

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from sta_core.settings.candidates import CandidateSettings
 from sta_core.settings.fields import Section, setting
 from sta_core.settings.models import (
     DetectorSettings,
@@ -52,15 +53,6 @@ class AffordanceSettings(Section):
     reach: float = setting(
         1.5, "Released: zones this many times as far as the nearest are dropped", ge=1
     )
-
-
-@dataclass(frozen=True)
-class CandidateSettings(Section):
-    submission: str = setting("", "Another method's submission, to use in STAformer's place")
-    proposals: int = setting(120, "Best proposals stored for each sample", gt=0)
-    nouns: int = setting(5, "Likeliest nouns of a proposal whose own boxes are stored", gt=0)
-    flip: bool = setting(False, "Also predict on mirrored frames, and merge the two")
-    batch_size: int = setting(8, "Samples that STAformer takes at once", gt=0)
 
 
 @dataclass(frozen=True)

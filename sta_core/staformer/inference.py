@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from sta_core.errors import StaError
-from sta_core.settings.pipeline import CandidateSettings
+from sta_core.settings.candidates import CandidateSettings
 from sta_core.staformer.model import Staformer
 from sta_core.staformer.selection import Candidates
 from sta_core.training.devices import inference

@@ -8,7 +8,8 @@ from accelerate.utils import gather_object
 
 from sta_core.evaluation.metric import METRICS, top5_map
 from sta_core.fusion.fuse import Context, fuse
-from sta_core.settings.pipeline import CandidateSettings, FusionSettings
+from sta_core.settings.candidates import CandidateSettings
+from sta_core.settings.pipeline import FusionSettings
 from sta_core.staformer.inference import find_candidates
 from sta_core.staformer.model import Staformer
 from sta_core.store.schemas import CANDIDATES

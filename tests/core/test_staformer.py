@@ -12,8 +12,8 @@ from sta_core.datasets.folder import ingest_videos
 from sta_core.encoders.protocols import Tokens
 from sta_core.encoders.tower import DividedAttention
 from sta_core.errors import StaError
+from sta_core.settings.candidates import CandidateSettings
 from sta_core.settings.loading import load_settings
-from sta_core.settings.pipeline import CandidateSettings
 from sta_core.staformer.attention import DualAttention
 from sta_core.staformer.data import StaExamples
 from sta_core.staformer.inference import find_candidates

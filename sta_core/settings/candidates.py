@@ -1,0 +1,14 @@
+"""How STAformer predicts, and what is kept of it."""
+
+from dataclasses import dataclass
+
+from sta_core.settings.fields import Section, setting
+
+
+@dataclass(frozen=True)
+class CandidateSettings(Section):
+    submission: str = setting("", "Another method's submission, to use in STAformer's place")
+    proposals: int = setting(120, "Best proposals stored for each sample", gt=0)
+    nouns: int = setting(5, "Likeliest nouns of a proposal whose own boxes are stored", gt=0)
+    flip: bool = setting(False, "Also predict on mirrored frames, and merge the two")
+    batch_size: int = setting(8, "Samples that STAformer takes at once", gt=0)
