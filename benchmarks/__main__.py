@@ -2,7 +2,18 @@ import argparse
 import json
 from importlib import import_module
 
-NAMES = ("frames", "ingest", "memory", "zones", "affordances", "hands", "evaluate", "fusion")
+NAMES = (
+    "predict",
+    "step",
+    "frames",
+    "ingest",
+    "memory",
+    "zones",
+    "affordances",
+    "hands",
+    "evaluate",
+    "fusion",
+)
 # These train on the generated world for hours, so `all` leaves them out.
 STUDIES = ("ablation", "modules", "decoding", "scene", "operations")
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import torch
 
 from benchmarks import simulation
 from benchmarks.footage import CLIPS
@@ -23,8 +24,8 @@ from sta_core.fusion.fuse import fuse
 from sta_core.report.pictures import jpeg
 from sta_core.settings.candidates import CandidateSettings
 from sta_core.settings.pipeline import FusionSettings
-from sta_core.staformer.inference import as_columns
-from sta_core.staformer.selection import keep_best
+from sta_core.staformer.columns import as_columns
+from sta_core.staformer.selection import Outputs, keep_best
 from sta_core.store.schemas import CANDIDATES, DATABASE, HOTSPOTS, LABELS, PRIORS
 from sta_core.video import read_frames
 from sta_tasks.affordances import THUMBNAIL_WIDTH
@@ -38,7 +39,9 @@ def run(*halves: str) -> dict[str, Any]:
 
 
 def candidates(samples: list[simulation.Sample], count: int, nouns: int) -> pl.DataFrame:
-    found = [keep_best(sample.outputs, lambda boxes: boxes, count, nouns) for sample in samples]
+    outputs = Outputs(*map(torch.stack, zip(*(sample.outputs for sample in samples), strict=True)))
+    present = torch.ones_like(outputs.ttc, dtype=torch.bool)
+    found = keep_best(outputs, present, lambda boxes: boxes, count, nouns)
     return CANDIDATES.frame(as_columns(found, [sample.uid for sample in samples]))
 
 

@@ -22,7 +22,6 @@ staformer:
   verb_loss: 0.5
   ttc_loss: 1
   scales: [1]
-candidates: {batch_size: 32}
 siamese: {trunk: small, size: 128, pairs: 1500, near_seconds: 0.5}
 zones: {fps: 1}
 encoder: {model: small, size: 48, frames: 1}

@@ -3,13 +3,17 @@
 In every stage, the work imports torch itself, so that planning does not.
 """
 
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
 from sta_core import limits
 from sta_core.fusion.ensemble import merge
 from sta_core.fusion.listed import read_listed
+from sta_core.settings.candidates import CandidateSettings
 from sta_core.settings.models import StaformerSettings
 from sta_core.settings.pipeline import Settings
 from sta_core.store import files
@@ -20,7 +24,19 @@ from sta_core.video.shards import Clips, Shard
 from sta_tasks.jobs import Job, shard_job
 from sta_tasks.workspace import Workspace
 
+if TYPE_CHECKING:
+    from sta_core.staformer.model import Staformer
+    from sta_core.staformer.selection import Candidates
+
 VERSION = 1
+# A job of several shards keeps a GPU busy between them, and many jobs keep all workers busy.
+FEWEST_JOBS, MOST_SAMPLES_A_JOB = 64, 2048
+
+
+class Wanted(NamedTuple):
+    stills: Clips
+    clips: Clips
+    url: str
 
 
 def candidate_jobs(
@@ -30,15 +46,21 @@ def candidate_jobs(
     clips: list[Clips],
     mirror: bool = False,
 ) -> list[Job]:
-    kept = space.settings.candidates
+    """Their outputs, in order, are one for each shard."""
+    kept, groups, total = space.settings.candidates, defaultdict(list), 0
+    common = (VERSION, weights.identity, kept.proposals, kept.nouns, kept.precision, mirror)
+    job_samples = min(sum(map(len, stills)) // FEWEST_JOBS + 1, MOST_SAMPLES_A_JOB)
+    for still, clip in zip(stills, clips, strict=True):
+        url = keyed_url(f"{space.store}/candidates", *common, still.key, clip.key)
+        groups[total // job_samples].append(Wanted(still, clip, url))
+        total += len(still)
     return [
-        shard_job(
-            f"{space.store}/candidates",
-            (VERSION, weights.identity, kept.proposals, kept.nouns, mirror, still.key, clip.key),
-            partial(_work, weights, still, clip, space.settings, mirror),
-            still.shard,
+        Job(
+            tuple(shard.url for shard in group),
+            partial(_work, weights, group, space.settings, mirror),
+            size=sum(len(shard.stills) for shard in group),
         )
-        for still, clip in zip(stills, clips, strict=True)
+        for group in groups.values()
     ]
 
 
@@ -74,21 +96,36 @@ def listing_job(space: Workspace, shards: list[Shard]) -> Job:
     return Job(tuple(urls), work)
 
 
-def _work(
-    weights: Weights[StaformerSettings],
-    stills: Clips,
-    clips: Clips,
-    settings: Settings,
-    mirror: bool,
-    url: str,
+def write_candidates(
+    model: "Staformer", shards: list[Wanted], settings: CandidateSettings, mirror: bool = False
 ) -> None:
+    """A thread writes each shard while the model goes on with the next."""
+    from sta_core.staformer.columns import shard_columns
     from sta_core.staformer.inference import find_candidates
-    from sta_core.staformer.model import Staformer
-    from sta_core.training.checkpoints import load_trained
 
-    build = partial(Staformer, weights.settings, weights.classes, weights.backbone)
-    model = load_trained(weights, settings.device, build)
-    CANDIDATES.write(url, find_candidates(model, stills, clips, settings.candidates, mirror))
+    def write(shard: Wanted, found: "Candidates") -> None:
+        CANDIDATES.write(shard.url, shard_columns(found, shard.stills, mirror))
+
+    answers = find_candidates(model, [(s.stills, s.clips) for s in shards], settings, mirror)
+    with ThreadPoolExecutor(1) as writer:
+        list(writer.map(write, shards, answers))
+
+
+def _work(
+    weights: Weights[StaformerSettings], shards: list[Wanted], settings: Settings, mirror: bool
+) -> None:
+    from sta_core.staformer.inference import made_ready
+    from sta_core.staformer.model import Staformer
+    from sta_core.training.checkpoints import load_once, restore
+    from sta_core.training.devices import pick_device
+
+    def load() -> Staformer:
+        model = restore(Staformer(weights.settings, weights.classes, weights.backbone), weights)
+        return made_ready(model, pick_device(settings.device), settings.candidates)
+
+    model = load_once(weights, settings.device, load, settings.candidates.precision)
+    missing = [shard for shard in shards if not files.exists(shard.url)]
+    write_candidates(model, missing, settings.candidates, mirror)
 
 
 def _merge(members: list[str], count: int, url: str) -> None:

@@ -75,9 +75,16 @@ def our_answers(model, still, clip):
     keep(model.video_smoothing, lambda video: {"refined_video": video})
     features = model.features(still, clip, tuple(still.shape[1:3]))
     found |= {f"level_{stride}": level for stride, level in features.levels.items()}
-    rpn = model.head.rpn.head(list(features.levels.values()))
-    for name, levels in zip(("objectness", "anchor_deltas"), rpn, strict=True):
-        found[name] = torch.cat([level.flatten() for level in levels])
-    found |= model.head.predict(features, [torch.tensor(PROPOSALS)])._asdict()
+    counts = [3 * rows * columns for rows, columns in features.sizes]
+    # The authors' order is by level, shape, value and pixel.
+    levels = model.head.rpn.answers(features)[0].split(counts)
+    for name, values in (("objectness", slice(0, 1)), ("anchor_deltas", slice(1, 5))):
+        found[name] = torch.cat(
+            [
+                level.unflatten(0, (-1, 3))[..., values].permute(1, 2, 0).flatten()
+                for level in levels
+            ]
+        )
+    found |= model.head.predict(features, torch.tensor([PROPOSALS]))._asdict()
     del found["ttc_logits"]
     return {**found, "scene": features.scene}, features

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import polars as pl
+import torch
 
 from sta_core.datasets.manifest import Video
 from sta_core.encoders.joint import SmallDualEncoder
@@ -12,9 +13,10 @@ from sta_core.store.schemas import DATABASE
 from sta_core.store.tables import matrix
 from sta_core.training.devices import inference
 from sta_core.training.examples import Examples
+from sta_core.training.feeding import answers, batch_size, frames_ahead
 from sta_core.video.shards import Clips, batches
 
-BATCH_SIZE = 16
+TEXTS_A_BATCH = 16
 
 
 class NarratedClips(Examples):
@@ -38,9 +40,9 @@ class NarratedClips(Examples):
 
 
 def embed_samples(encoder: JointEncoder, clips: Clips) -> np.ndarray:
-    with inference(encoder) as to_device:
-        pixels = (to_device(clips.read(batch)) for batch in batches(len(clips), BATCH_SIZE))
-        return np.concatenate([encoder.embed_clips(batch).cpu().numpy() for batch in pixels])
+    size = batch_size(encoder, clips.indices.shape[1], *clips.archive.shape)
+    chunks = ([chunk] for chunk in frames_ahead(encoder, clips.read, len(clips), size))
+    return torch.cat(list(answers(encoder, encoder.embed_clips, chunks))).cpu().numpy()
 
 
 def describe_zones(
@@ -57,7 +59,7 @@ def describe_zones(
     )
     texts = members["text"].unique(maintain_order=True).to_list()
     with inference(encoder):
-        parts = [encoder.embed_texts(texts[batch]) for batch in batches(len(texts), BATCH_SIZE)]
+        parts = [encoder.embed_texts(texts[batch]) for batch in batches(len(texts), TEXTS_A_BATCH)]
     vectors = dict(zip(texts, np.concatenate([part.cpu().numpy() for part in parts]), strict=True))
     rows = [
         {

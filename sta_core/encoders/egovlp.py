@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sta_core.encoders.hub import EGOVLP_TOKENIZER, SMALL_FILES, model_folder
-from sta_core.encoders.pixels import normalise, resize
+from sta_core.encoders.pixels import middle, normalise, resize
 from sta_core.encoders.tower import Tower
 from sta_core.settings.models import EgoVlpSettings
 
@@ -33,10 +33,8 @@ class EgoVlp(nn.Module):
         return AutoTokenizer.from_pretrained(model_folder(EGOVLP_TOKENIZER, SMALL_FILES))
 
     def embed_clips(self, clips: Tensor) -> Tensor:
-        side = min(clips.shape[2:4])
-        top, left = ((length - side) // 2 for length in clips.shape[2:4])
-        middle = clips[:, :, top : top + side, left : left + side]
-        summary = self.tower(resize(normalise(middle), self.shape)).sequence[:, 0]
+        square = middle(clips, min(clips.shape[2:4]))
+        summary = self.tower(resize(normalise(square), self.shape)).sequence[:, 0]
         return functional.normalize(self.video_projection(summary).float(), dim=-1)
 
     def embed_texts(self, texts: Sequence[str]) -> Tensor:

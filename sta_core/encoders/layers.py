@@ -14,6 +14,11 @@ def attend(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
     return functional.scaled_dot_product_attention(*split).transpose(1, 2).flatten(2)
 
 
+def in_fp32(tensor: Tensor) -> torch.autocast:
+    """For what bf16's three digits would spoil, such as a box's place in the picture."""
+    return torch.autocast(tensor.device.type, enabled=False)
+
+
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, outputs))
 

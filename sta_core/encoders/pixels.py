@@ -1,8 +1,14 @@
 """Turn stored frames into network input, on the device that holds them."""
 
+from typing import TypeVar
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sta_core.encoders.constants import constant
+
+Frames = TypeVar("Frames", Tensor, np.ndarray)
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -12,8 +18,8 @@ def normalise(
     std: tuple[float, ...] = IMAGENET_STD,
 ) -> Tensor:
     """uint8 [..., H, W, 3] to float [..., 3, H, W]."""
-    offset, spread = torch.tensor([mean, std], device=frames.device) * 255
-    return ((frames - offset) / spread).movedim(-1, -3)
+    offset, spread = _statistics(mean, std, frames.device)
+    return (frames - offset).div_(spread).movedim(-1, -3)
 
 
 def resize(pixels: Tensor, shape: tuple[int, int], antialias: bool = True) -> Tensor:
@@ -23,3 +29,14 @@ def resize(pixels: Tensor, shape: tuple[int, int], antialias: bool = True) -> Te
     images = pixels.flatten(0, -4)
     resized = nn.functional.interpolate(images, shape, mode="bilinear", antialias=antialias)
     return resized.unflatten(0, pixels.shape[:-3])
+
+
+def middle(frames: Frames, side: int) -> Frames:
+    """That square of [..., H, W, 3], placed as by torchvision's CenterCrop."""
+    top, left = (max(round((length - side) / 2), 0) for length in frames.shape[-3:-1])
+    return frames[..., top : top + side, left : left + side, :]
+
+
+@constant
+def _statistics(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device) -> Tensor:
+    return torch.tensor([mean, std], device=device) * 255.0

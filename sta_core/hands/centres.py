@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import box_convert, sigmoid_focal_loss
 
+from sta_core.encoders.layers import in_fp32
 from sta_core.encoders.pixels import resize
 from sta_core.encoders.trunks import Trunk
 from sta_core.hands.protocol import Detections
@@ -83,6 +84,9 @@ class CentreDetector(nn.Module):
         """[N, kind, rows, columns, VALUES]."""
         finest, *others = (side(m) for side, m in zip(self.sides, self.trunk(frames), strict=True))
         joined = sum((resize(m, finest.shape[2:], antialias=False) for m in others), finest)
-        cells = self.out(joined).float().unflatten(1, (2, VALUES)).movedim(2, -1)
+        hidden = self.out[:-1](joined)
+        # Rounded, two neighbours can tie for a peak, and one hand would be found twice.
+        with in_fp32(hidden):
+            cells = self.out[-1](hidden.float()).unflatten(1, (2, VALUES)).movedim(2, -1)
         # Nearly every cell is empty, so start by saying so.
         return cells - 3 * (torch.arange(VALUES, device=cells.device) == PRESENCE)

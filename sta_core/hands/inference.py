@@ -15,12 +15,10 @@ from sta_core.settings.models import TRAINED, DetectorSettings
 from sta_core.store.schemas import BOX, DETECTIONS, LEFT, OBJECT, RIGHT
 from sta_core.store.weights import Weights
 from sta_core.training.checkpoints import load_once, load_trained
-from sta_core.training.devices import inference
+from sta_core.training.feeding import Pixels, answers, batch_size, frames_ahead
 from sta_core.video.archive import Archive
-from sta_core.video.shards import batches
 
 MIN_STORED_SCORE, SURE = 0.1, 0.5
-BATCH_PIXELS = 3_000_000
 
 
 def load_detector(weights: Weights[DetectorSettings], device: str) -> Detector:
@@ -32,13 +30,13 @@ def load_detector(weights: Weights[DetectorSettings], device: str) -> Detector:
 
 
 def find_hands(detector: Detector, archive: Archive) -> pl.DataFrame:
-    size = max(BATCH_PIXELS // (archive.shape[0] * archive.shape[1]), 1)
-    chunks = (archive.read(archive.frames[batch]) for batch in batches(len(archive.frames), size))
+    size, count = batch_size(detector, *archive.shape), len(archive.frames)
+    chunks = frames_ahead(detector, lambda rows: archive.read(archive.frames[rows]), count, size)
     return detect_all(detector, chunks, archive.frames, archive.video.extent)
 
 
 def detect_all(
-    detector: Detector, chunks: Iterable[np.ndarray], frames: np.ndarray, extent: np.ndarray
+    detector: Detector, chunks: Iterable[Pixels], frames: np.ndarray, extent: np.ndarray
 ) -> pl.DataFrame:
     """The detections table. `chunks` hold the pixels of `frames`, and boxes scale by `extent`."""
     found = [_describe(*parts) for parts in _by_frame(detector, chunks)]
@@ -51,12 +49,9 @@ def detect_all(
     )
 
 
-def _by_frame(detector: Detector, chunks: Iterable[np.ndarray]) -> Iterator[list[Any]]:
-    for chunk in chunks:
-        with inference(detector) as to_device:
-            parts: list[Any] = [
-                p if p is None else p.cpu().numpy() for p in detector.detect(to_device(chunk))
-            ]
+def _by_frame(detector: Detector, chunks: Iterable[Pixels]) -> Iterator[list[Any]]:
+    for found in answers(detector, detector.detect, ([chunk] for chunk in chunks)):
+        parts: list[Any] = [part if part is None else part.cpu().numpy() for part in found]
         for row, kept in enumerate(parts[1] >= MIN_STORED_SCORE):
             yield [part if part is None else part[row, kept] for part in parts]
 

@@ -4,9 +4,11 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torchvision.ops import box_convert, box_iou, nms
+from torchvision.ops import box_convert
 
+from sta_core.boxes import iou, rows_of, survivors
 from sta_core.encoders.hub import load_pretrained
+from sta_core.encoders.layers import in_fp32
 from sta_core.encoders.pixels import normalise, resize
 from sta_core.hands.protocol import Detections
 from sta_core.settings.models import HAND_SLOTS
@@ -39,31 +41,27 @@ class Owl(nn.Module):
     def detect(self, frames: Tensor) -> Detections:
         side = self.model.config.vision_config.image_size
         pixels = resize(normalise(frames, CLIP_MEAN, CLIP_STD), (side, side))
-        grid = self.model.image_embedder(pixels)[0]
-        patches = grid.flatten(1, 2)
-        logits = self.model.class_predictor(patches, self.queries.expand(len(grid), -1, -1))[
-            0
-        ].float()
-        boxes = box_convert(self.model.box_predictor(patches, grid).float(), "cxcywh", "xyxy")
+        grid = self.model.image_embedder(pixels)[0].float()
+        patches, queries = grid.flatten(1, 2), self.queries.expand(len(grid), -1, -1)
+        with in_fp32(grid):
+            logits = self.model.class_predictor(patches, queries)[0]
+            boxes = box_convert(self.model.box_predictor(patches, grid), "cxcywh", "xyxy")
         hands = torch.sigmoid(logits[..., 0] - _logit(HAND_THRESHOLD))
         objects = torch.sigmoid(logits[..., 1:].amax(-1) - _logit(OBJECT_THRESHOLD))
-        kept, scores = zip(*map(_best, boxes, hands, objects), strict=True)
-        is_hand = torch.arange(HAND_SLOTS + OBJECTS, device=frames.device) < HAND_SLOTS
-        return Detections(torch.stack(kept), torch.stack(scores), is_hand.expand(len(kept), -1))
+        hand_boxes, hands = _best(boxes, hands, HAND_SLOTS)
+        on_a_hand = (iou(boxes, hand_boxes) > SAME_AS_HAND_IOU) & (hands[:, None] > 0.5)
+        boxes, objects = _best(boxes, objects * ~on_a_hand.any(-1), OBJECTS)
+        scores = torch.cat([hands, objects], dim=1)
+        is_hand = torch.arange(scores.shape[1], device=frames.device) < HAND_SLOTS
+        return Detections(torch.cat([hand_boxes, boxes], 1), scores, is_hand.expand_as(scores))
 
 
-def _best(boxes: Tensor, hands: Tensor, objects: Tensor) -> tuple[Tensor, Tensor]:
-    """One frame's hands and then its objects. Empty places score 0."""
-    slots = HAND_SLOTS + OBJECTS
-    kept, scores = boxes.new_zeros(slots, 4), boxes.new_zeros(slots)
-    rows = nms(boxes, hands, NMS_IOU)[:HAND_SLOTS]
-    kept[: len(rows)], scores[: len(rows)] = boxes[rows], hands[rows]
-    is_hand = (box_iou(boxes, boxes[rows]) * (hands[rows] > 0.5)).amax(1) > SAME_AS_HAND_IOU
-    objects = objects * ~is_hand
-    rows = nms(boxes, objects, NMS_IOU)[:OBJECTS]
-    places = slice(HAND_SLOTS, HAND_SLOTS + len(rows))
-    kept[places], scores[places] = boxes[rows], objects[rows]
-    return kept, scores
+def _best(boxes: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Each frame's best distinct boxes. Where it has fewer, the rest score 0."""
+    scores, order = scores.sort(descending=True, stable=True)
+    boxes = rows_of(boxes, order)
+    scores, best = (scores * survivors(boxes, scores > 0, NMS_IOU)).topk(min(count, order.shape[1]))
+    return rows_of(boxes, best), scores
 
 
 def _logit(probability: float) -> float:

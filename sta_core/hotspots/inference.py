@@ -8,10 +8,8 @@ import numpy as np
 from sta_core.hotspots.forecaster import Forecaster
 from sta_core.hotspots.observations import Observations, last_frame
 from sta_core.settings.models import HAND_SLOTS
-from sta_core.training.devices import inference
-from sta_core.video.shards import Clips, batches
-
-BATCH_SIZE = 128
+from sta_core.training.feeding import MOST_ROWS, answers, even_parts, read_ahead
+from sta_core.video.shards import Clips
 
 
 def find_hotspots(
@@ -24,17 +22,21 @@ def find_hotspots(
         [np.empty(0, np.float32)] * len(uids),
     )
     with_a_hand, shape = seen.with_a_hand(), (count, HAND_SLOTS + 1, model.settings.latent)
-    with inference(model) as to_device:
-        for rows in (with_a_hand[batch] for batch in batches(len(with_a_hand), BATCH_SIZE)):
-            frames = np.stack([last_frame(clips, row, model.settings.size) for row in rows])
-            noise = np.stack([_noise(uids[row], seed, shape) for row in rows])
-            drawn = model.draw(
-                *map(to_device, (frames, seen.hands[rows], seen.objects[rows], noise))
-            )
-            for row, contact, path in zip(
-                rows, *(part.cpu().numpy() for part in drawn), strict=True
-            ):
-                points[row], paths[row] = contact * size, (path * size).ravel()
+
+    def read(part: slice) -> list[np.ndarray]:
+        rows = with_a_hand[part]
+        frames = np.stack([last_frame(clips, row, model.settings.size) for row in rows])
+        noise = np.stack([_noise(uids[row], seed, shape) for row in rows])
+        return [frames, seen.hands[rows], seen.objects[rows], noise]
+
+    batches = read_ahead(model, ((read, part) for part in even_parts(len(with_a_hand), MOST_ROWS)))
+    drawn = (
+        sample
+        for found in answers(model, model.draw, batches)
+        for sample in zip(*(part.cpu().numpy() for part in found), strict=True)
+    )
+    for row, (contact, path) in zip(with_a_hand, drawn, strict=True):
+        points[row], paths[row] = contact * size, (path * size).ravel()
     x, y = ([contacts[:, axis] for contacts in points] for axis in (0, 1))
     return {"uid": uids, "x": x, "y": y, "paths": paths}
 

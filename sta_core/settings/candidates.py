@@ -1,6 +1,7 @@
 """How STAformer predicts, and what is kept of it."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from sta_core.settings.fields import Section, setting
 
@@ -11,4 +12,9 @@ class CandidateSettings(Section):
     proposals: int = setting(120, "Best proposals stored for each sample", gt=0)
     nouns: int = setting(5, "Likeliest nouns of a proposal whose own boxes are stored", gt=0)
     flip: bool = setting(False, "Also predict on mirrored frames, and merge the two")
-    batch_size: int = setting(8, "Samples that STAformer takes at once", gt=0)
+    batch_size: int = setting(
+        0, "Samples that STAformer takes at once; 0 suits it to the device and the still", ge=0
+    )
+    precision: Literal["auto", "bf16", "fp32"] = setting(
+        "auto", "`auto` is bf16 on a GPU or a CPU that has it, and else fp32"
+    )

@@ -1,12 +1,14 @@
 """Settings that shape a network. Training stores them with the weights."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 from sta_core.settings.fields import Section, setting
 
 SMALL, EGOVLP, PER_FRAME, NO_VIDEO = "small", "egovlp", "per_frame", "none"
 TRAINED, IMPORTED = "trained", "imported"
+STILL_MULTIPLE = 32  # Of the sides that the pyramid covers.
 HAND_SLOTS, PATH_STEPS = 2, 4
 TTC_STEP = 0.1  # Seconds that one bin of a time-to-contact distribution covers.
 
@@ -102,10 +104,16 @@ class StaformerSettings(Section):
     def __post_init__(self) -> None:
         if len(self.anchor_sizes) != len(self.strides):
             raise ValueError("anchor_sizes needs one size for each of strides")
+        if any(finer >= coarser for finer, coarser in pairwise((0, *self.strides))):
+            raise ValueError("strides must be positive, and rise")
         if any(side <= 0 or side % self.video_tower.patch for side in self.clip_shape):
             raise ValueError("clip_shape must be positive multiples of video_tower.patch")
         if not all(0 < scale <= 1 for scale in self.scales):
             raise ValueError("scales must be above 0 and at most 1")
+
+    @property
+    def usual_still(self) -> tuple[int, int]:
+        return self.still_size, self.still_size * 4 // 3
 
     @property
     def hub_models(self) -> list[str]:

@@ -13,13 +13,9 @@ from sta_core.encoders.tower import Tower
 from sta_core.settings.models import EGOVLP, NO_VIDEO, PER_FRAME, SMALL, StaformerSettings
 
 
-def usual_still(settings: StaformerSettings) -> tuple[int, int]:
-    return settings.still_size, settings.still_size * 4 // 3
-
-
 def image_encoder(settings: StaformerSettings, backbone: dict[str, Any]) -> PatchEncoder:
     if (name := settings.image_encoder) == SMALL:
-        rows, columns = (int(side / settings.image_downscale) for side in usual_still(settings))
+        rows, columns = (int(side / settings.image_downscale) for side in settings.usual_still)
         return Tower(settings.image_tower, 1, (rows, columns))
     encoder: NativeDinov2 | backbones.HubEncoder
     if "native_dinov2" in backbone:

@@ -1,43 +1,61 @@
-"""Run STAformer over a shard."""
+"""Run STAformer over shards, one after another without a pause."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from sta_core.errors import StaError
 from sta_core.settings.candidates import CandidateSettings
 from sta_core.staformer.model import Staformer
 from sta_core.staformer.selection import Candidates
-from sta_core.training.devices import inference
-from sta_core.video.shards import Clips, batches
+from sta_core.training.devices import uses_bf16, with_bf16_layers
+from sta_core.training.feeding import Read, answers, batch_size, even_parts, read_ahead
+
+
+class Footage(Protocol):
+    """A shard's frames."""
+
+    def __len__(self) -> int: ...
+
+    def read(self, samples: slice) -> np.ndarray:
+        """uint8 RGB, [samples, frames, H, W, 3]."""
+
+
+def made_ready(model: Staformer, device: torch.device, settings: CandidateSettings) -> Staformer:
+    """For predicting and nothing else."""
+    if uses_bf16(device, settings.precision):
+        model = with_bf16_layers(model)
+    return model.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
 
 
 def find_candidates(
-    model: Staformer, stills: Clips, clips: Clips, settings: CandidateSettings, mirror: bool = False
-) -> dict[str, Any]:
-    """Columns of the candidates table, with boxes at full resolution."""
-    found: list[Candidates] = []
-    with inference(model) as to_device:
-        for batch in batches(len(stills), settings.batch_size):
-            inputs = to_device(stills.read(batch)[:, 0]), to_device(clips.read(batch))
-            if mirror:
-                inputs = inputs[0].flip(-2), inputs[1].flip(-2)
-            found += model.candidates(*inputs, settings.proposals, settings.nouns)
-    columns = as_columns(found, stills.shard.uids)
-    numbers = np.column_stack([values for name, values in columns.items() if name != "uid"])
-    answered = set(columns["uid"]) - set(columns["uid"][~np.isfinite(numbers).all(axis=1)])
-    # Features that are not finite leave no proposal at all.
-    if broken := [uid for uid in stills.shard.uids if uid not in answered]:
-        raise StaError(f"STAformer's answer is not finite on {broken[0]}. Check its weights.")
-    boxes = columns["boxes"].reshape(*columns["box_nouns"].shape, 4) / stills.scale
-    if mirror:
-        boxes[..., [0, 2]] = stills.shard.video.width - boxes[..., [2, 0]]
-    return columns | {"boxes": boxes.reshape(columns["boxes"].shape)}
+    model: Staformer,
+    shards: Sequence[tuple[Footage, Footage]],
+    settings: CandidateSettings,
+    mirror: bool = False,
+) -> Iterator[Candidates]:
+    """For each pair of stills and clips, on the CPU, with boxes in the pixels that the model saw.
+
+    No batch spans two shards, so a shard's answer is the same in a resumed run.
+    """
+
+    def answer(stills: Tensor, clips: Tensor) -> Candidates:
+        if mirror:
+            stills, clips = stills.flip(-2), clips.flip(-2)
+        found = model.candidates(stills[:, 0], clips, settings.proposals, settings.nouns)
+        return Candidates(*(column.cpu() for column in found))
+
+    most = settings.batch_size or batch_size(model, *model.settings.usual_still)
+    batches = ((_reader(*pair), rows) for pair in shards for rows in even_parts(len(pair[0]), most))
+    found = answers(model, answer, read_ahead(model, batches), settings.precision)
+    for stills, _ in shards:
+        parts: list[Candidates] = []
+        while sum(len(part.ttc) for part in parts) < len(stills):
+            parts.append(next(found))
+        yield Candidates(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def as_columns(found: list[Candidates], uids: list[str]) -> dict[str, Any]:
-    tensors = dict(zip(Candidates._fields, map(torch.cat, zip(*found, strict=True)), strict=True))
-    tensors["boxes"] = tensors["boxes"].flatten(1)
-    columns = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
-    return columns | {"uid": np.repeat(uids, [len(sample.ttc) for sample in found])}
+def _reader(stills: Footage, clips: Footage) -> Read:
+    return lambda rows: (stills.read(rows), clips.read(rows))

@@ -4,22 +4,21 @@ from torch import Tensor, nn
 
 from sta_core.encoders.pixels import normalise, resize
 from sta_core.encoders.protocols import TokenEncoder
-from sta_core.settings.models import StaformerSettings
+from sta_core.settings.models import STILL_MULTIPLE, StaformerSettings
 
 Shape = tuple[int, int]
-MULTIPLE = 32
 RELEASED_CLIP_RATIO = 0.32
 
 
 def scaled(shape: Shape, scale: float, settings: StaformerSettings) -> Shape:
     """The shape that training gives a stored still."""
-    step = 1 if settings.quirks.padding else MULTIPLE
+    step = 1 if settings.quirks.padding else STILL_MULTIPLE
     rows, columns = (max(round(side * scale / step), 1) * step for side in shape)
     return rows, columns
 
 
 def canvas_of(shape: Shape) -> Shape:
-    rows, columns = (-(-side // MULTIPLE) * MULTIPLE for side in shape)
+    rows, columns = (-(-side // STILL_MULTIPLE) * STILL_MULTIPLE for side in shape)
     return rows, columns
 
 

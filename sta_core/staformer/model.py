@@ -12,10 +12,12 @@ from sta_core.errors import StaError
 from sta_core.settings.models import NO_VIDEO, StaformerSettings
 from sta_core.staformer import encoders, inputs
 from sta_core.staformer.attention import DualAttention
-from sta_core.staformer.head import Features, Head
+from sta_core.staformer.features import Features
+from sta_core.staformer.head import Head
 from sta_core.staformer.pooling import ConvPooling, FrameGuidedPooling, MeanPooling
 from sta_core.staformer.pyramid import Pyramid
 from sta_core.staformer.selection import Candidates
+from sta_core.staformer.targets import Targets
 
 
 class Staformer(nn.Module):
@@ -48,17 +50,13 @@ class Staformer(nn.Module):
         """`boxes`, `nouns`, `verbs` and `ttcs` are padded to one length; padding has noun -1."""
         stored, scales = (batch["still"].shape[1], batch["still"].shape[2]), self.settings.scales
         shape = inputs.scaled(stored, scales[int(torch.randint(len(scales), ()))], self.settings)
-        factors = batch["boxes"].new_tensor([shape[1] / stored[1], shape[0] / stored[0]] * 2)
-        columns = (batch["boxes"] * factors, batch["nouns"], batch["verbs"], batch["ttcs"])
-        targets = []
-        for boxes, nouns, verbs, ttcs in zip(*columns, strict=True):
-            target = {"boxes": boxes, "labels": nouns + 1, "verbs": verbs + 1, "ttcs": ttcs}
-            targets.append({name: values[nouns >= 0] for name, values in target.items()})
+        boxes = batch["boxes"].clone()
+        boxes[..., 0::2] *= shape[1] / stored[1]
+        boxes[..., 1::2] *= shape[0] / stored[0]
+        targets = Targets(boxes, batch["nouns"] + 1, batch["verbs"] + 1, batch["ttcs"])
         return self.head.losses(self.features(batch["still"], batch["clip"], shape), targets)
 
-    def candidates(
-        self, stills: Tensor, clips: Tensor, count: int, boxed_nouns: int
-    ) -> list[Candidates]:
+    def candidates(self, stills: Tensor, clips: Tensor, count: int, boxed_nouns: int) -> Candidates:
         features = self.features(stills, clips, (stills.shape[1], stills.shape[2]))
         return self.head.candidates(features, count, boxed_nouns)
 
@@ -77,7 +75,8 @@ class Staformer(nn.Module):
             maps = [image.feature_map(), self.video_smoothing(video.feature_map())]
             scene = self._scene(image.sequence[:, 0], video.sequence[:, 0])
         canvas = inputs.canvas_of(shape)
-        return Features(self.pyramid(maps, canvas), scene, shape, canvas)
+        levels, enlargements = self.pyramid(maps, canvas)
+        return Features(levels, enlargements, scene, shape, canvas)
 
     @property
     def _clip_encoder(self) -> Any:
@@ -109,7 +108,7 @@ class Staformer(nn.Module):
             )
         elif settings.pooling == "conv":
             self.pooling = ConvPooling(width, settings.clip_frames // encoder.tubelet)
-        seen = inputs.seen_shape(self.image_encoder, encoders.usual_still(settings), settings)
+        seen = inputs.seen_shape(self.image_encoder, settings.usual_still, settings)
         image_grid = self.backbone.get("image_grid", grid_of(seen, self.image_encoder.patch))
         self.dual_attention = DualAttention(
             width,

@@ -1,59 +1,110 @@
 """The feature pyramid: both modalities resized to each level, summed and smoothed."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sta_core.encoders.constants import constant
 from sta_core.encoders.patches import grid_of
 from sta_core.encoders.pixels import resize
 
 # A level with this many times the tokens' count is cheaper to convolve before it is enlarged.
 ENLARGEMENT = 2
+# A GPU multiplies fastest where a matrix's rows start on multiples of this.
+ALIGNMENT = 8
+
+
+class Enlargement(NamedTuple):
+    """A convolution over the sum of `maps`, each enlarged to `size`."""
+
+    maps: list[Tensor]
+    size: tuple[int, int]
+    weight: Tensor
+    bias: Tensor
+
+    @property
+    def factor(self) -> float:
+        """Pixels for each token."""
+        return self.size[0] * self.size[1] / sum(m.shape[2] * m.shape[3] for m in self.maps)
+
+    def then(self, convolution: Any) -> "Enlargement":
+        """Both convolutions as one wider one. Only the outermost pixels differ, by the padding."""
+        weight = functional.conv_transpose2d(convolution.weight, self.weight)
+        passed_on = convolution.weight.sum((2, 3), dtype=torch.float32) * self.bias
+        return self._replace(weight=weight, bias=convolution.bias + passed_on.sum(1))
+
+    def result(self) -> Tensor:
+        """Convolves before it enlarges, which gives the same, since both steps are linear.
+
+        Each tap of the kernel mixes channels at the tokens' own resolution. Two matrix products
+        then enlarge, shift and add the results. At stride 4, that is a thirteenth of the work.
+        """
+        side, (height, width) = self.weight.shape[-1], self.size
+        # [tap row, in, tap column x out]
+        taps = self.weight.permute(2, 1, 3, 0).flatten(2)
+        widened = []
+        for tokens in self.maps:
+            count, _, rows, columns = tokens.shape
+            mixed = (tokens.flatten(2).mT[:, None] @ taps).view(
+                count, side * rows, columns * side, -1
+            )
+            weights = _column_weights(columns, width, side, mixed.device, mixed.dtype)
+            widened.append((weights @ mixed).flatten(2))
+        sources = tuple(tokens.shape[2] for tokens in self.maps)
+        weights = _row_weights(sources, height, side, mixed.device, mixed.dtype)
+        level = (weights @ torch.cat(widened, 1)).unflatten(2, (width, -1))
+        return level.add_(self.bias.to(level.dtype)).permute(0, 3, 1, 2)
 
 
 class Pyramid(nn.Module):
     def __init__(self, token_width: int, width: int, strides: tuple[int, ...]) -> None:
         super().__init__()
         self.strides = strides
-        self.levels = nn.ModuleList(nn.Conv2d(token_width, width, 3, padding=1) for _ in strides)
-
-    def forward(self, maps: list[Tensor], shape: tuple[int, int]) -> dict[str, Tensor]:
-        """Levels by name, finest first, from a map for each modality of a still of `shape`."""
-        levels, tokens = {}, sum(m.shape[2] * m.shape[3] for m in maps)
-        for stride, convolution in zip(self.strides, self.levels, strict=True):
-            size = grid_of(shape, stride)
-            if size[0] * size[1] > ENLARGEMENT * tokens:
-                levels[str(stride)] = _convolve_then_enlarge(convolution, maps, size)
-            else:
-                first, *others = (resize(m, size, antialias=False) for m in maps)
-                levels[str(stride)] = convolution(sum(others, first))
-        return levels
-
-
-def _convolve_then_enlarge(convolution: Any, maps: list[Tensor], size: tuple[int, int]) -> Tensor:
-    """The same as the other order, since both steps are linear.
-
-    Each of the kernel's nine taps mixes channels at the tokens' own resolution. Two matrix products
-    then enlarge, shift and add the nine results. At stride 4, that is a thirteenth of the work.
-    """
-    taps = convolution.weight.permute(2, 1, 3, 0).flatten(2)  # [tap row, in, tap column x out]
-    widened, row_weights = [], []
-    for tokens in maps:
-        count, _, rows, columns = tokens.shape
-        mixed = (tokens.flatten(2).mT[:, None] @ taps).view(count, 3 * rows, columns * 3, -1)
-        column_weights = _shifted_weights(columns, size[1], tokens.device).permute(1, 2, 0)
-        widened.append((column_weights.flatten(1) @ mixed).flatten(2))
-        row_weights.append(
-            _shifted_weights(rows, size[0], tokens.device).transpose(0, 1).flatten(1)
+        self.levels: Any = nn.ModuleList(
+            nn.Conv2d(token_width, width, 3, padding=1) for _ in strides
         )
-    level = (torch.cat(row_weights, 1) @ torch.cat(widened, 1)).unflatten(2, (size[1], -1))
-    return level.add_(convolution.bias).permute(0, 3, 1, 2)
+
+    def forward(
+        self, maps: list[Tensor], shape: tuple[int, int]
+    ) -> tuple[dict[int, Tensor], dict[int, Enlargement]]:
+        """Levels by stride, from a map for each modality of a still of `shape`."""
+        levels, enlargements = {}, {}
+        for stride, convolution in zip(self.strides, self.levels, strict=True):
+            step = Enlargement(maps, grid_of(shape, stride), convolution.weight, convolution.bias)
+            if step.factor > ENLARGEMENT:
+                levels[stride], enlargements[stride] = step.result(), step
+            else:
+                first, *others = (resize(m, step.size, antialias=False) for m in maps)
+                levels[stride] = convolution(sum(others, first))
+        return levels, enlargements
 
 
-def _shifted_weights(source: int, target: int, device: torch.device) -> Tensor:
+@constant
+def _column_weights(
+    source: int, target: int, taps: int, device: torch.device, kind: torch.dtype
+) -> Tensor:
+    """[target, source x tap]."""
+    return _aligned(_shifted(source, target, taps).permute(1, 2, 0).flatten(1).to(device, kind))
+
+
+@constant
+def _row_weights(
+    sources: tuple[int, ...], target: int, taps: int, device: torch.device, kind: torch.dtype
+) -> Tensor:
+    """[target, tap x source], for one map after another."""
+    parts = [_shifted(source, target, taps).transpose(0, 1).flatten(1) for source in sources]
+    return _aligned(torch.cat(parts, 1).to(device, kind))
+
+
+def _shifted(source: int, target: int, taps: int) -> Tensor:
     """[tap, target, source]: linear interpolation, as each tap sees it. Outside is zero."""
-    weights = functional.interpolate(torch.eye(source, device=device)[None], target, mode="linear")
-    padded = functional.pad(weights[0].T, (0, 0, 1, 1))
-    return torch.stack([padded[tap : tap + target] for tap in range(3)])
+    weights = functional.interpolate(torch.eye(source)[None], target, mode="linear")
+    padded = functional.pad(weights[0].T, (0, 0, taps // 2, taps // 2))
+    return torch.stack([padded[tap : tap + target] for tap in range(taps)])
+
+
+def _aligned(matrix: Tensor) -> Tensor:
+    columns = matrix.shape[1]
+    return functional.pad(matrix, (0, -columns % ALIGNMENT))[:, :columns]

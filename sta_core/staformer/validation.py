@@ -10,6 +10,7 @@ from sta_core.evaluation.metric import METRICS, top5_map
 from sta_core.fusion.fuse import Context, fuse
 from sta_core.settings.candidates import CandidateSettings
 from sta_core.settings.pipeline import FusionSettings
+from sta_core.staformer.columns import shard_columns
 from sta_core.staformer.inference import find_candidates
 from sta_core.staformer.model import Staformer
 from sta_core.store.schemas import CANDIDATES
@@ -31,8 +32,9 @@ class Validation:
     def __call__(self, model: Staformer, rank: int, processes: int) -> dict[str, float]:
         """Each process predicts some shards. mAP ranks all of them together."""
         found, kept = [], CandidateSettings(batch_size=self.batch_size)
-        for stills, clips in list(zip(self.stills, self.clips, strict=True))[rank::processes]:
-            candidates = CANDIDATES.frame(find_candidates(model, stills, clips, kept))
+        own = list(zip(self.stills, self.clips, strict=True))[rank::processes]
+        for (stills, _), answer in zip(own, find_candidates(model, own, kept), strict=True):
+            candidates = CANDIDATES.frame(shard_columns(answer, stills))
             video = stills.shard.video
             found.append(fuse(candidates, Context((video.width, video.height)), DECODING))
         scores = top5_map(pl.concat(gather_object(found)), self.labels)

@@ -20,7 +20,7 @@ from sta_core.training.devices import pick_device
 M = TypeVar("M", bound=nn.Module)
 
 # Stages run one after another, so a process holds only the model in use.
-_loaded: LRUCache[tuple[str, str], Any] = LRUCache(maxsize=1)
+_loaded: LRUCache[tuple[str, ...], Any] = LRUCache(maxsize=1)
 _loading = Lock()
 
 
@@ -79,9 +79,12 @@ def fill(model: M, tensors: dict[str, Tensor], source: str) -> M:
     return model
 
 
-def load_once(weights: Weights[Any], device: str, load: Callable[[], M]) -> M:
-    """The model that `load` gives, ready to predict, kept for this process's later jobs."""
-    key = (weights.identity, device)
+def load_once(weights: Weights[Any], device: str, load: Callable[[], M], form: str = "") -> M:
+    """The model that `load` gives, ready to predict, kept for this process's later jobs.
+
+    `form` tells apart two ways to load the same weights.
+    """
+    key = (weights.identity, device, form)
     with _loading:
         if key not in _loaded:
             _loaded.clear()

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from sta_core.errors import StaError
+
+M = TypeVar("M", bound=nn.Module)
 
 
 def pick_device(choice: str) -> torch.device:
@@ -16,8 +19,17 @@ def pick_device(choice: str) -> torch.device:
     return torch.device("cuda" if choice != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-def uses_bf16(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+def device_of(model: Any) -> torch.device:
+    return next(model.parameters()).device
+
+
+def uses_bf16(device: torch.device, precision: str = "gpu") -> bool:
+    """`precision` is bf16, fp32, `auto` for bf16 on any hardware that has it, or `gpu`."""
+    if precision in ("bf16", "fp32"):
+        return precision == "bf16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return precision == "auto" and torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 
 def training_precision(choice: str, device: torch.device) -> str:
@@ -29,9 +41,20 @@ def training_precision(choice: str, device: torch.device) -> str:
     return "no" if choice in ("auto", "fp32") else choice
 
 
+def with_bf16_layers(model: M) -> M:
+    """Round once the weights that autocast would round for every batch. Norms stay in fp32."""
+    for module in model.modules():
+        if isinstance(module, nn.Linear | nn.Conv2d):
+            module.bfloat16()
+    return model
+
+
 @contextmanager
-def inference(model: Any) -> Iterator[Callable[[np.ndarray], torch.Tensor]]:
+def inference(
+    model: Any, precision: str = "gpu"
+) -> Iterator[Callable[[np.ndarray | Tensor], Tensor]]:
     """Turns gradients off, and gives a function that puts an array beside the module `model`."""
-    device = next(model.parameters()).device
-    with torch.inference_mode(), torch.autocast(device.type, torch.bfloat16, uses_bf16(device)):
-        yield lambda array: torch.from_numpy(array).to(device)
+    device = device_of(model)
+    reduced = torch.autocast(device.type, torch.bfloat16, uses_bf16(device, precision))
+    with torch.inference_mode(), reduced:
+        yield lambda array: torch.as_tensor(array).to(device)

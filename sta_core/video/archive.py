@@ -73,7 +73,9 @@ def extract(archives: Sequence[Archive]) -> None:
     indices, starts = np.unique(wanted[order], return_index=True)
     bounds = pairwise(chain(starts, [len(order)]))
     with ExitStack() as unfinished:
-        writers = [_Writer(archive, unfinished.enter_context(ExitStack())) for archive in archives]
+        writers = [
+            ArchiveWriter(archive, unfinished.enter_context(ExitStack())) for archive in archives
+        ]
         for (_, frame), (start, end) in zip(
             decode(video.url, indices.tolist()), bounds, strict=True
         ):
@@ -96,7 +98,7 @@ def _check_unchanged(video: Video) -> None:
         )
 
 
-class _Writer:
+class ArchiveWriter:
     """Holds one row group at most. All but the last have as many rows, so a reader can divide."""
 
     def __init__(self, archive: Archive, file: ExitStack) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from sta_core.settings.models import (
     EGOVLP,
     NO_VIDEO,
+    STILL_MULTIPLE,
     DetectorSettings,
     EncoderSettings,
     ForecasterSettings,
@@ -17,7 +18,6 @@ from sta_core.settings.models import (
 from sta_core.video.clock import Clock
 
 MAX_ASPECT = 1333 / 800
-STILL_MULTIPLE = 32
 # Ego4D's scripts store clips 320 pixels high, for stills of 800.
 RELEASED_CLIP_SHARE = 0.4
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from torch.nn.functional import cosine_similarity
 
+from sta_core.encoders.pixels import middle
 from sta_core.errors import StaError
 from sta_core.progress import progress
 from sta_core.settings.models import SMALL, SiameseSettings
@@ -17,7 +18,7 @@ from sta_core.training.examples import Examples
 from sta_core.video.archive import Archive
 from sta_core.video.homography import find_homography, find_keypoints
 from sta_core.video.shards import batches
-from sta_core.zones.inference import BATCH_FRAMES, embed_frames
+from sta_core.zones.inference import CPU_FRAMES, embed_frames
 from sta_core.zones.siamese import Siamese
 
 OTHER_VIDEO_SHARE = 0.25
@@ -91,7 +92,7 @@ def _unlike(pairs: list[Pair], settings: SiameseSettings, device: str) -> list[P
     if settings.trunk == SMALL or not pairs:
         return pairs  # A small trunk knows nothing yet.
     model = Siamese(replace(settings, head="cosine")).to(pick_device(device)).eval()
-    chunks = (pairs[batch] for batch in batches(len(pairs), BATCH_FRAMES // 2))
+    chunks = (pairs[batch] for batch in batches(len(pairs), CPU_FRAMES // 2))
     frames = (
         np.stack([_square(f, settings) for pair in chunk for f in pair[:2]]) for chunk in chunks
     )
@@ -102,6 +103,4 @@ def _unlike(pairs: list[Pair], settings: SiameseSettings, device: str) -> list[P
 
 def _square(frame: Frame, settings: SiameseSettings) -> np.ndarray:
     """Videos of other shapes must share a batch."""
-    pixels, side = frame.read(), settings.size
-    top, left = ((length - side) // 2 for length in pixels.shape[:2])
-    return pixels[top : top + side, left : left + side]
+    return middle(frame.read(), settings.size)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sta_core.encoders.pixels import middle
 from sta_core.encoders.trunks import Trunk
 from sta_core.settings.models import SiameseSettings
 
@@ -29,9 +30,7 @@ class Siamese(nn.Module):
 
     def embed(self, frames: Tensor) -> Tensor:
         """Of the middle square, if the frames are larger."""
-        side = self.settings.size
-        top, left = (max(round((length - side) / 2), 0) for length in frames.shape[1:3])
-        return self.trunk(frames[:, top : top + side, left : left + side])[0].mean(dim=(2, 3))
+        return self.trunk(middle(frames, self.settings.size))[0].mean(dim=(2, 3))
 
     def same_zone(self, earlier: Tensor, later: Tensor) -> Tensor:
         """A probability for each pair of embeddings."""

@@ -13,8 +13,11 @@ from sta_core.released.egovlp import convert_egovlp
 from sta_core.released.pickles import load_tensors
 from sta_core.released.staformer import convert_staformer
 from sta_core.settings.pipeline import FusionSettings
+from sta_core.staformer import targets
+from sta_core.staformer.columns import as_columns
 from sta_core.store.schemas import CANDIDATES
 from tests import released
+from tests.core.sampling import sample_as_torchvision
 
 AUTHORS = np.load(released.DATA / "released.npz")
 SMALL = (f"staformer.still_size={released.STILL_SIZE}", "staformer.heads=4")
@@ -43,25 +46,23 @@ def error_of(name, tensor):
     return np.abs(released.excerpt(tensor) - AUTHORS[name]).max()
 
 
-def test_every_stage_and_loss_of_staformer_matches(checkpoint):
+def test_every_stage_and_loss_of_staformer_matches(checkpoint, monkeypatch):
     model, classes = convert_staformer(checkpoint, SMALL)
     assert (len(classes.nouns), len(classes.verbs)) == (5, 4)
     answers, features = released.our_answers(model.eval(), STILL, CLIP)
     assert len(answers) == 17
     assert {name for name, tensor in answers.items() if not error_of(name, tensor) < 1e-4} == set()
 
+    monkeypatch.setattr(targets, "sample", sample_as_torchvision)
     torch.manual_seed(0)
-    target = {name: torch.tensor(values) for name, values in released.TARGET.items()}
-    losses = model.head.train().losses(features, [target])
+    wanted = targets.Targets(*(torch.tensor([values]) for values in released.TARGET.values()))
+    losses = model.head.train().losses(features, wanted)
     assert list(losses.values()) == pytest.approx(AUTHORS["losses"], abs=1e-4)
 
 
 def test_the_paper_s_decoding_gives_the_authors_predictions(checkpoint):
-    (found,) = convert_staformer(checkpoint, SMALL)[0].eval().candidates(STILL, CLIP, 1000, 5)
-    columns = {
-        name: part.flatten(1) if part.ndim > 2 else part for name, part in found._asdict().items()
-    }
-    table = {name: part.numpy() for name, part in columns.items()} | {"uid": ["a"] * len(found.ttc)}
+    found = convert_staformer(checkpoint, SMALL)[0].eval().candidates(STILL, CLIP, 1000, 5)
+    table = as_columns(found, ["a"])
     settings = FusionSettings(decoding="paper", max_predictions=25)
     ours = fuse(CANDIDATES.frame(table), Context((213, 160)), settings).drop("uid").to_numpy()
     # Scores are stored in float16, which may swap near ties.

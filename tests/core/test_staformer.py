@@ -15,6 +15,7 @@ from sta_core.errors import StaError
 from sta_core.settings.candidates import CandidateSettings
 from sta_core.settings.loading import load_settings
 from sta_core.staformer.attention import DualAttention
+from sta_core.staformer.columns import shard_columns
 from sta_core.staformer.data import StaExamples
 from sta_core.staformer.inference import find_candidates
 from sta_core.staformer.model import Staformer
@@ -34,6 +35,12 @@ SQUARES = [(20, 30, 60, 70), (200, 100, 240, 140)]
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+def predicted(model, stills, clips, mirror=False, **settings):
+    kept = CandidateSettings(precision="fp32", **settings)
+    (found,) = find_candidates(model, [(stills, clips)], kept, mirror)
+    return shard_columns(found, stills, mirror)
 
 
 def masked_attention(query, key, value, heads, allowed=None):
@@ -109,8 +116,7 @@ def test_it_learns_and_answers_at_full_resolution_whatever_the_batch(squares, tm
         lambda: Staformer(SETTINGS, CLASSES), examples, tmp_path, epochs=150, learning_rate=2e-3
     )
     together, alone = (
-        find_candidates(model, stills, clips, CandidateSettings(proposals=1, batch_size=size))
-        for size in (2, 1)
+        predicted(model, stills, clips, proposals=1, batch_size=size) for size in (2, 1)
     )
     assert together["noun_probabilities"].argmax(1).tolist() == [1, 2]
     assert together["verb_probabilities"].argmax(1).tolist() == [1, 3]
@@ -118,7 +124,7 @@ def test_it_learns_and_answers_at_full_resolution_whatever_the_batch(squares, tm
     assert together["ttc"] == pytest.approx([0.3, 1.5], abs=0.2)
     assert together["boxes"][:, :4] == pytest.approx(np.array(SQUARES), abs=6)
     assert together["ttc_probabilities"].argmax(1) == pytest.approx([2.5, 14.5], abs=1)
-    mirrored = find_candidates(model, stills, clips, CandidateSettings(proposals=1), mirror=True)
+    mirrored = predicted(model, stills, clips, mirror=True, proposals=1)
     assert mirrored["boxes"][:, :4] == pytest.approx(np.array(SQUARES), abs=6)
     for name in ("noun_probabilities", "ttc", "boxes"):
         assert alone[name] == pytest.approx(together[name], abs=1e-3)
@@ -128,11 +134,13 @@ def test_it_runs_under_bf16_autocast_as_on_a_gpu(squares):
     model = Staformer(dataclasses.replace(SETTINGS, strides=(4, 16)), CLASSES)
     batch = torch.utils.data.default_collate([squares[2][0], squares[2][1]])
     proposals = []
-    model.head.rpn.register_forward_hook(lambda _, inputs, outputs: proposals.extend(outputs[0]))
+    model.head.rpn.register_forward_hook(lambda _, inputs, found: proposals.append(found.boxes))
     with torch.autocast("cpu", torch.bfloat16):
-        assert torch.stack(list(model.losses(batch).values())).isfinite().all()
-        (found, _) = model.eval().candidates(batch["still"], batch["clip"], 3, 1)
+        loss = sum(model.losses(batch).values())
+        found = model.eval().candidates(batch["still"], batch["clip"], 3, 1)
     assert {part.dtype for part in (found.boxes, found.ttc, *proposals)} == {torch.float32}
+    gradients = torch.autograd.grad(loss, list(model.parameters()))
+    assert all(gradient.isfinite().all() for gradient in gradients)
 
 
 @pytest.mark.parametrize("row", ablation.ROWS)
@@ -143,7 +151,7 @@ def test_each_row_of_table_5_trains_all_its_layers(squares, row):
     sum(model.losses(batch).values()).backward()
     assert [name for name, weight in model.named_parameters() if weight.grad is None] == []
     first, second = (
-        model.eval().features(batch["still"], clip, (64, 96)).levels["8"]
+        model.eval().features(batch["still"], clip, (64, 96)).levels[8]
         for clip in (batch["clip"], 255 - batch["clip"])
     )
     assert first.equal(second) == row.startswith("A1")
@@ -175,7 +183,7 @@ def test_boxes_shrink_with_their_still(squares, monkeypatch):
 
     def check(features, targets):
         seen.add(features.shape)
-        shares = targets[0]["boxes"] / torch.tensor(features.shape[::-1] * 2)
+        shares = targets.boxes[0] / torch.tensor(features.shape[::-1] * 2)
         torch.testing.assert_close(shares, batch["boxes"][0] / torch.tensor([96, 64] * 2))
 
     monkeypatch.setattr(model.head, "losses", check)
@@ -187,10 +195,9 @@ def test_boxes_shrink_with_their_still(squares, monkeypatch):
 def test_repeats_of_the_best_object_give_way_to_a_weaker_one():
     boxes = torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 11], [50, 50, 60, 60], [80, 80, 90, 90]])
     nouns = torch.tensor([[0.1, 0.9], [0.2, 0.8], [0.7, 0.3], [0.99, 0.01]]).log()
-    found = Outputs(
-        nouns, boxes.repeat(1, 2), torch.zeros(4, 2), torch.arange(4.0), torch.zeros(4, 0)
-    )
-    assert keep_best(found, lambda boxes: boxes, 3, 5).ttc.tolist() == [0, 2, 1]
+    parts = nouns, boxes.repeat(1, 2), torch.zeros(4, 2), torch.arange(4.0), torch.zeros(4, 0)
+    found, present = Outputs(*(part[None] for part in parts)), torch.ones(1, 4, dtype=torch.bool)
+    assert keep_best(found, present, lambda boxes: boxes, 3, 5).ttc.tolist() == [[0, 2, 1]]
 
 
 @given(st.tuples(*[st.integers(1, 6)] * 4), st.tuples(*[st.integers(8, 90)] * 2))
@@ -201,7 +208,7 @@ def test_the_pyramid_and_its_gradients_equal_enlarging_first(sides, shape):
     enlarged = sum(torch.nn.functional.interpolate(m, size, mode="bilinear") for m in maps)
     ours, plain = (
         (level, *torch.autograd.grad(level.square().mean(), [*maps, *pyramid.parameters()]))
-        for level in (pyramid(maps, shape)["4"], pyramid.levels[0](enlarged))
+        for level in (pyramid(maps, shape)[0][4], pyramid.levels[0](enlarged))
     )
     torch.testing.assert_close(ours, plain)
 
@@ -211,4 +218,4 @@ def test_an_answer_that_is_not_finite_is_never_stored(squares, layer):
     model = Staformer(SETTINGS, CLASSES).eval()
     torch.nn.init.constant_(model.get_submodule(layer).bias, torch.nan)
     with pytest.raises(StaError, match="not finite on v_"):
-        find_candidates(model, *squares[:2], CandidateSettings())
+        predicted(model, *squares[:2])

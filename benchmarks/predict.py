@@ -1,0 +1,112 @@
+"""Full-size STAformer with random weights, from stored frames to candidates, against a plain one.
+
+Both sides get the same batches from the same reading threads. It uses a GPU where there is one.
+`bf16`, `fp32` and `agreement` need only PyTorch's family; `light` and `stage` need the package.
+"""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import torch
+
+from benchmarks.measure import timed
+from benchmarks.networks import busy_share, hardware, random_staformer, shard_of
+from benchmarks.plain import plainly
+from sta_core.settings.candidates import CandidateSettings
+from sta_core.settings.models import StaformerSettings
+from sta_core.staformer.inference import find_candidates, made_ready
+from sta_core.staformer.selection import Candidates
+from sta_core.training.devices import pick_device, uses_bf16
+
+FULL, DEVICE = StaformerSettings(), pick_device("auto")
+# Samples in each shard that is timed. Ego4D v2 has 57 in five annotated minutes.
+SHARDS = {"cuda": (57, 23, 71, 40), "cpu": (2,)}[DEVICE.type]
+USUAL = "bf16" if uses_bf16(DEVICE, "auto") else "fp32"
+
+_weights = cache(random_staformer)
+
+
+def run(*cases: str) -> dict[str, Any]:
+    parts: dict[str, Callable[[], dict[str, Any]]] = {
+        "bf16": lambda: compare("bf16"),
+        "fp32": lambda: compare("fp32"),
+        "agreement": agreement,
+        "light": light,
+        "stage": stage,
+    }
+    results = {name: parts[name]() for name in cases or dict.fromkeys((USUAL, "fp32", "agreement"))}
+    headline = {"speedup": results[USUAL]["speedup"]} if USUAL in results else {}
+    return {"data": "generated", "hardware": hardware(DEVICE), **headline, **results}
+
+
+def compare(precision: str) -> dict[str, Any]:
+    ours, plain = _rate(FULL, precision, plain=False), _rate(FULL, precision, plain=True)
+    speedup = ours["samples_a_second"] / plain["samples_a_second"]
+    return {"ours": ours, "plain": plain, "speedup": speedup}
+
+
+def light() -> dict[str, Any]:
+    from sta_core.settings.loading import load_settings
+
+    ours = _rate(load_settings("light").staformer, USUAL, plain=False, rounds=10)
+    plain = _rate(FULL, USUAL, plain=True)
+    return {"ours": ours, "speedup": ours["samples_a_second"] / plain["samples_a_second"]}
+
+
+def stage() -> dict[str, Any]:
+    from benchmarks.stage import time_stage
+
+    return time_stage(_ready(FULL, USUAL), SHARDS)
+
+
+def agreement() -> dict[str, Any]:
+    """In fp32. A near tie can change which proposals are kept, so rows are paired by box."""
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        (ours,), (plain,) = (_predictor(FULL, "fp32", way, (2,))() for way in (False, True))
+    distances, partners = torch.cdist(plain.boxes.flatten(2), ours.boxes.flatten(2), torch.inf).min(
+        2
+    )
+    paired, gaps = distances < 0.5, {}
+    for name in ("noun_probabilities", "verb_probabilities", "ttc", "ttc_probabilities", "boxes"):
+        theirs = getattr(ours, name)[torch.arange(len(partners))[:, None], partners]
+        gaps[name] = (theirs - getattr(plain, name))[paired].abs().max().item()
+    return {"paired_share": paired.float().mean().item(), "largest_gaps": gaps}
+
+
+def _ready(settings: StaformerSettings, precision: str) -> Any:
+    model = copy.deepcopy(_weights(settings))
+    return made_ready(model, DEVICE, CandidateSettings(precision=precision))
+
+
+def _predictor(
+    settings: StaformerSettings, precision: str, plain: bool, sizes: tuple[int, ...]
+) -> Callable[[], list[Candidates]]:
+    kept = replace(CandidateSettings(), precision=precision)
+    shards = [shard_of(settings, size) for size in sizes]
+    if not plain:
+        model = _ready(settings, precision)
+        return lambda: list(find_candidates(model, shards, kept))
+    model = copy.deepcopy(_weights(settings)).to(DEVICE).eval()
+
+    def predict() -> list[Candidates]:
+        with plainly(model):
+            return list(find_candidates(model, shards, kept))
+
+    return predict
+
+
+@cache
+def _rate(
+    settings: StaformerSettings, precision: str, plain: bool, rounds: int = 1
+) -> dict[str, float]:
+    """The better of two passes: the first also warms up."""
+    predict = _predictor(settings, precision, plain, SHARDS * rounds)
+    if DEVICE.type == "cpu":
+        return {"samples_a_second": sum(SHARDS) * rounds / timed(predict, 2)[0]}
+    torch.cuda.reset_peak_memory_stats()
+    rate = {"samples_a_second": sum(SHARDS) * rounds / timed(predict, 2)[0]}
+    rate["peak_gib"] = torch.cuda.max_memory_allocated() / 2**30
+    return rate if plain else rate | {"gpu_busy": busy_share(predict)}

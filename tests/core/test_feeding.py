@@ -1,0 +1,85 @@
+import time
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sta_core.errors import StaError
+from sta_core.training.feeding import answers, even_parts, read_ahead
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def model():
+    return torch.nn.Linear(1, 1).to(DEVICE)
+
+
+@given(st.integers(0, 200), st.integers(1, 50))
+def test_even_parts_cover_all_rows_in_the_fewest_alike_batches(count, most):
+    parts = [range(count)[part] for part in even_parts(count, most)]
+    assert [row for part in parts for row in part] == list(range(count))
+    assert (len(parts) - 1) * most < count <= len(parts) * most
+    assert all(0 <= max(map(len, parts)) - len(part) <= 1 and len(part) <= most for part in parts)
+
+
+def test_threads_read_in_order_and_only_a_little_ahead():
+    begun = []
+
+    def read(rows):
+        begun.append(rows.stop)
+        time.sleep(0.002 * (rows.start % 3))
+        return np.arange(100)[rows], -np.arange(100)[rows]
+
+    batches = read_ahead(model(), ((read, rows) for rows in even_parts(100, 10)), readers=4)
+    found = [next(batches)]
+    time.sleep(0.05)
+    assert max(begun) <= 30
+    found += batches
+    assert [torch.cat(column).tolist() for column in zip(*found, strict=True)] == [
+        list(range(100)),
+        list(range(0, -100, -1)),
+    ]
+
+
+def test_a_failed_read_reaches_the_caller():
+    def read(rows):
+        raise StaError("damaged")
+
+    with pytest.raises(StaError, match="damaged"):
+        list(read_ahead(model(), [(read, slice(0, 4))], readers=2))
+
+
+def test_when_memory_runs_out_batches_halve_and_stay_small():
+    tried = []
+
+    def doubled(rows):
+        tried.append(len(rows))
+        if len(rows) > 3:
+            raise torch.OutOfMemoryError
+        return 2 * rows
+
+    found = answers(model(), doubled, [[np.arange(10)], [np.arange(10, 17)]])
+    assert torch.cat(list(found)).tolist() == list(range(0, 34, 2))
+    assert tried == [10, 5, 3, 3, 3, 1, 3, 3, 1]
+
+
+def test_a_gpu_that_holds_no_sample_is_named():
+    def never(rows):
+        raise torch.OutOfMemoryError
+
+    with pytest.raises(StaError, match="too little free memory for one sample"):
+        list(answers(model(), never, [[np.arange(5)]]))
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="there is no GPU")
+def test_a_real_gpu_recovers_from_running_out():
+    third = torch.cuda.mem_get_info()[0] // 3
+
+    def hungry(rows):
+        torch.empty(len(rows) * third, dtype=torch.uint8, device="cuda")
+        return rows
+
+    assert [len(part) for part in answers(model(), hungry, [[np.arange(8)]])] == [2] * 4
+    torch.cuda.empty_cache()
