@@ -3,6 +3,7 @@ import json
 from importlib import import_module
 
 NAMES = (
+    "commands",
     "predict",
     "step",
     "frames",

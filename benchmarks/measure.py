@@ -33,7 +33,8 @@ class PeakMemory:
         self.done.set()
 
     def _watch(self) -> None:
-        while not self.done.wait(0.25):
+        while not self.done.is_set():
             with suppress(psutil.Error):
                 family = [self.process, *self.process.children(recursive=True)]
                 self.gb = max(self.gb, sum(p.memory_info().rss for p in family) / 1e9)
+            self.done.wait(0.2)
