@@ -46,6 +46,9 @@ def study(seed: int, *settings: str) -> dict[str, Any]:
     (recalled,) = Memory(zones, found.classes).recall(
         [(matrix(queries["embedding"]), "")], space.settings.affordances
     )
+    labels = space.manifest.labels_of("val")
+    # No forecast can do better than the next object's own centre.
+    centres = {axis: pl.concat_list(pl.mean_horizontal(f"{axis}1", f"{axis}2")) for axis in "xy"}
     plain = Context(shards[0][1].size, verb_lift=lift)
     variants = {
         "model": plain,
@@ -58,8 +61,8 @@ def study(seed: int, *settings: str) -> dict[str, Any]:
         "shuffled hotspots": replace(
             plain, hotspots=hotspots.with_columns(pl.col("uid").shuffle(seed))
         ),
+        "true hotspots": replace(plain, hotspots=labels.select("uid", **centres)),
     }
-    labels = space.manifest.labels_of("val")
     scores = {
         decoding: {
             name: top5_map(

@@ -37,8 +37,13 @@ def plainly(model: Staformer) -> Iterator[None]:
         model.pyramid, model.head = pyramid, head
 
 
-def _attention(query: Tensor, key: Tensor, value: Tensor, **_: Any) -> Tensor:
-    return (query * query.shape[-1] ** -0.5 @ key.mT).softmax(-1, dtype=query.dtype) @ value
+def _attention(
+    query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, **_: Any
+) -> Tensor:
+    logits = query * query.shape[-1] ** -0.5 @ key.mT
+    if attn_mask is not None:
+        logits = logits.masked_fill(~attn_mask, -torch.inf)
+    return logits.softmax(-1, dtype=query.dtype) @ value
 
 
 class PlainPyramid(nn.Module):

@@ -18,7 +18,14 @@ from sta_tasks.jobs import Runner
 from sta_tasks.workspace import Workspace
 from sta_tasks.world import World
 
-PRESET = ("demo", "demo-long")
+# A core each, and the same arithmetic on any hardware.
+PRESET = (
+    "demo",
+    "demo-long",
+    "train.loaders=0",
+    "train.precision=fp32",
+    "candidates.precision=fp32",
+)
 MODEL_ALONE = ("fusion.affordances=false", "fusion.hotspots=false")
 
 

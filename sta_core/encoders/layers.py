@@ -8,10 +8,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
-    """Multi-head attention over [batch, tokens, width]."""
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, heads: int, allowed: Tensor | None = None
+) -> Tensor:
+    """Multi-head attention over [batch, tokens, width]. `allowed` is [queries, keys]."""
     split = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in (query, key, value))
-    return functional.scaled_dot_product_attention(*split).transpose(1, 2).flatten(2)
+    gathered = functional.scaled_dot_product_attention(*split, attn_mask=allowed)
+    return gathered.transpose(1, 2).flatten(2)
+
+
+def as_computed(tensor: Tensor) -> Tensor:
+    """In the type that autocast would give it at the next layer, so that copies move less."""
+    kind = tensor.device.type
+    return tensor.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else tensor
 
 
 def in_fp32(tensor: Tensor) -> torch.autocast:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from sta_core.encoders.layers import Positions, attend, halving_convolutions, mlp
+from sta_core.encoders.layers import Positions, as_computed, attend, halving_convolutions, mlp
 from sta_core.encoders.patches import PatchEncoder, grid_of
 from sta_core.encoders.protocols import Tokens
 from sta_core.settings.models import TowerSettings
@@ -21,25 +21,24 @@ class DividedAttention(nn.Module):
         self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
 
     def forward(self, tokens: Tensor, frames: int) -> Tensor:
-        query, key, value = self.qkv(tokens).chunk(3, dim=-1)
         if frames == 1:
-            return self.proj(attend(query, key, value, self.heads))
-        summary = attend(query[:, :1], key, value, self.heads)
-        keys, values = (self._groups_with_class(part, frames) for part in (key, value))
-        patches = attend(self._groups(query, frames).flatten(0, 1), keys, values, self.heads)
-        patches = patches.unflatten(0, (len(tokens), -1))
-        if self.through_time:
-            patches = patches.transpose(1, 2)
-        return self.proj(torch.cat([summary, patches.flatten(1, 2)], dim=1))
+            return self.proj(attend(*self.qkv(tokens).chunk(3, dim=-1), self.heads))
+        # Grouping before the projection moves a third as much as grouping after it.
+        summary, patches = as_computed(tokens).split([1, tokens.shape[1] - 1], dim=1)
+        groups = self._regroup(patches.unflatten(1, (frames, -1)))
+        count, size = groups.shape[1], groups.shape[2] + 1
+        groups = torch.cat([summary[:, None].expand(-1, count, -1, -1), groups], dim=2)
+        query, key, value = self.qkv(groups.flatten(1, 2)).chunk(3, dim=-1)
+        # Each group has a copy of the class token, and only the first counts for that token itself.
+        places = torch.arange(count * size, device=tokens.device)[None]
+        summary = attend(query[:, :1], key, value, self.heads, (places % size > 0) | (places == 0))
+        grouped = (part.reshape(-1, size, part.shape[2]) for part in (query, key, value))
+        patches = attend(*grouped, heads=self.heads).view_as(groups)[:, :, 1:]
+        return self.proj(torch.cat([summary, self._regroup(patches).flatten(1, 2)], dim=1))
 
-    def _groups(self, tokens: Tensor, frames: int) -> Tensor:
-        by_frame = tokens[:, 1:].unflatten(1, (frames, -1))
-        return by_frame.transpose(1, 2) if self.through_time else by_frame
-
-    def _groups_with_class(self, tokens: Tensor, frames: int) -> Tensor:
-        groups = self._groups(tokens, frames)
-        class_token = tokens[:, None, :1].expand(-1, groups.shape[1], -1, -1)
-        return torch.cat([class_token, groups], dim=2).flatten(0, 1)
+    def _regroup(self, patches: Tensor) -> Tensor:
+        """From [N, frame, place, width] to [N, group, member, width], and back."""
+        return patches.transpose(1, 2) if self.through_time else patches
 
 
 class Block(nn.Module):

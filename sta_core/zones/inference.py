@@ -30,14 +30,18 @@ def load_siamese(weights: Weights[SiameseSettings], device: str) -> Siamese:
     return load_once(weights, device, load)
 
 
+def frames_a_batch(model: Siamese) -> int:
+    side = model.settings.size
+    return batch_size(model, side, side) if device_of(model).type == "cuda" else CPU_FRAMES
+
+
 def embed_frames(model: Siamese, chunks: Iterable[Pixels]) -> torch.Tensor:
     return torch.cat(list(answers(model, model.embed, ([chunk] for chunk in chunks))))
 
 
 def find_zones(model: Siamese, archive: Archive, settings: ZoneSettings) -> dict[str, np.ndarray]:
     """Columns of the zones table. A frame is embedded once; only comparisons run per pair."""
-    frames, on_gpu = archive.frames, device_of(model).type == "cuda"
-    size = batch_size(model, *archive.shape) if on_gpu else CPU_FRAMES
+    frames, size = archive.frames, frames_a_batch(model)
     chunks = frames_ahead(model, lambda rows: archive.read(frames[rows]), len(frames), size)
     embeddings = embed_frames(model, chunks)
     with inference(model) as to_device:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch.nn.functional import cosine_similarity
 
 from sta_core.encoders.pixels import middle
@@ -15,12 +17,14 @@ from sta_core.progress import progress
 from sta_core.settings.models import SMALL, SiameseSettings
 from sta_core.training.devices import pick_device
 from sta_core.training.examples import Examples
+from sta_core.training.feeding import frames_ahead
 from sta_core.video.archive import Archive
 from sta_core.video.homography import find_homography, find_keypoints
 from sta_core.video.shards import batches
-from sta_core.zones.inference import CPU_FRAMES, embed_frames
+from sta_core.zones.inference import embed_frames, frames_a_batch
 from sta_core.zones.siamese import Siamese
 
+PAIRS_A_ROUND = 256  # Few enough that an interrupt is quick.
 OTHER_VIDEO_SHARE = 0.25
 
 
@@ -46,30 +50,25 @@ class FramePairs(Examples):
     ) -> None:
         self.settings, random = settings, np.random.default_rng(seed)
         keypoints_of = lru_cache(maxsize=4096)(lambda frame: find_keypoints(frame.read()))
+        drawn = [_draw(videos, settings, random, count % 3 == 0) for count in range(settings.pairs)]
+
+        def label(pair: Pair) -> Pair | None:
+            first, second, near = pair
+            if near:
+                return pair
+            inliers = find_homography(keypoints_of(first), keypoints_of(second)).inliers
+            unsure = settings.different_inliers < inliers < settings.same_inliers
+            return None if unsure else (first, second, inliers >= settings.same_inliers)
+
         self.pairs: list[Pair] = []
-        with progress("label pairs", settings.pairs, "pairs") as bar:
-            for count in range(settings.pairs):
-                archive = videos[int(random.integers(len(videos)))]
-                first = Frame(archive, int(random.choice(archive.frames)))
-                near = (
-                    np.abs(archive.frames - first.number)
-                    <= settings.near_seconds * archive.video.clock.fps
-                )
-                if count % 3 == 0:
-                    choices = archive.frames[near]
-                else:
-                    # Other videos supply the negatives of one that never leaves its place.
-                    if random.random() < OTHER_VIDEO_SHARE:
-                        archive = videos[int(random.integers(len(videos)))]
-                    choices = archive.frames
-                second = Frame(archive, int(random.choice(choices)))
-                if archive is first.archive and second.number in archive.frames[near]:
-                    self.pairs.append((first, second, True))
-                else:
-                    inliers = find_homography(keypoints_of(first), keypoints_of(second)).inliers
-                    if not settings.different_inliers < inliers < settings.same_inliers:
-                        self.pairs.append((first, second, inliers >= settings.same_inliers))
-                bar.update()
+        # OpenCV releases the GIL.
+        with (
+            progress("label pairs", settings.pairs, "pairs") as bar,
+            ThreadPoolExecutor(torch.get_num_threads()) as pool,
+        ):
+            for part in batches(len(drawn), PAIRS_A_ROUND):
+                self.pairs += filter(None, pool.map(label, drawn[part]))
+                bar.update(len(drawn[part]))
         different = _unlike([pair for pair in self.pairs if not pair[2]], settings, device)
         self.pairs = [pair for pair in self.pairs if pair[2]] + different
         if not different:
@@ -87,15 +86,32 @@ class FramePairs(Examples):
         return {"frames": np.stack(frames), "same": np.array(int(same))}
 
 
+def _draw(
+    videos: Sequence[Archive], settings: SiameseSettings, random: np.random.Generator, close: bool
+) -> Pair:
+    """Two frames, and whether they are near in time. `close` asks that they be."""
+    archive = videos[int(random.integers(len(videos)))]
+    first = Frame(archive, int(random.choice(archive.frames)))
+    reach = settings.near_seconds * archive.video.clock.fps
+    near = archive.frames[np.abs(archive.frames - first.number) <= reach]
+    # Other videos supply the negatives of one that never leaves its place.
+    if not close and random.random() < OTHER_VIDEO_SHARE:
+        archive = videos[int(random.integers(len(videos)))]
+    second = Frame(archive, int(random.choice(near if close else archive.frames)))
+    return first, second, archive is first.archive and second.number in near
+
+
 def _unlike(pairs: list[Pair], settings: SiameseSettings, device: str) -> list[Pair]:
     """Few inliers can also mean blur or a new angle, so the pairs that look most alike go."""
     if settings.trunk == SMALL or not pairs:
         return pairs  # A small trunk knows nothing yet.
     model = Siamese(replace(settings, head="cosine")).to(pick_device(device)).eval()
-    chunks = (pairs[batch] for batch in batches(len(pairs), CPU_FRAMES // 2))
-    frames = (
-        np.stack([_square(f, settings) for pair in chunk for f in pair[:2]]) for chunk in chunks
-    )
+    members = [frame for pair in pairs for frame in pair[:2]]
+
+    def read(rows: slice) -> np.ndarray:
+        return np.stack([_square(frame, settings) for frame in members[rows]])
+
+    frames = frames_ahead(model, read, len(members), frames_a_batch(model))
     first, second = embed_frames(model, frames).float().unflatten(0, (-1, 2)).unbind(1)
     order = cosine_similarity(first, second).argsort(stable=True)
     return [pairs[index] for index in order[: math.ceil(settings.unlike_share * len(pairs))]]
