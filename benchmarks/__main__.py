@@ -16,7 +16,7 @@ NAMES = (
     "fusion",
 )
 # These train on the generated world for hours, so `all` leaves them out.
-STUDIES = ("ablation", "modules", "decoding", "scene", "operations")
+STUDIES = ("ablation", "light", "modules", "decoding", "scene", "operations")
 
 
 def main() -> None:
