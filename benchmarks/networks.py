@@ -1,6 +1,5 @@
 """STAformers with random weights, and generated frames for them. Only PyTorch's family is used."""
 
-import io
 import time
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch.autograd import DeviceType
+from torchvision.io import decode_jpeg, encode_jpeg
 
 from sta_core.classes import Classes
 from sta_core.encoders.pixels import IMAGENET_MEAN, IMAGENET_STD
@@ -54,22 +54,19 @@ class Jpegs:
     def __init__(self, samples: int, frames: int, shape: tuple[int, int]) -> None:
         random, self.files = np.random.default_rng(frames), []
         for _ in range(DISTINCT_FRAMES):
-            Image.fromarray(picture(shape, random)).save(
-                file := io.BytesIO(), "JPEG", quality=JPEG_QUALITY
-            )
-            self.files.append(file.getvalue())
+            pixels = torch.from_numpy(picture(shape, random)).permute(2, 0, 1)
+            self.files.append(encode_jpeg(pixels, JPEG_QUALITY))
         self.indices = random.integers(DISTINCT_FRAMES, size=(samples, frames))
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def read(self, samples: slice) -> np.ndarray:
-        return np.array(
-            [
-                [np.asarray(Image.open(io.BytesIO(self.files[index]))) for index in clip]
-                for clip in self.indices[samples]
-            ]
+        indices = self.indices[samples]
+        frames = np.stack(
+            [decode_jpeg(self.files[i]).permute(1, 2, 0).numpy() for i in indices.flat]
         )
+        return frames.reshape(*indices.shape, *frames.shape[1:])
 
 
 def shard_of(settings: StaformerSettings, samples: int) -> tuple[Jpegs, Jpegs]:

@@ -23,7 +23,7 @@ from sta_core.training.devices import pick_device, uses_bf16
 
 FULL, DEVICE = StaformerSettings(), pick_device("auto")
 # Samples in each shard that is timed. Ego4D v2 has 57 in five annotated minutes.
-SHARDS = {"cuda": (57, 23, 71, 40), "cpu": (2,)}[DEVICE.type]
+SHARDS = {"cuda": (57, 23, 71, 40) * 2, "cpu": (2,)}[DEVICE.type]
 USUAL = "bf16" if uses_bf16(DEVICE, "auto") else "fp32"
 
 _weights = cache(random_staformer)
@@ -43,7 +43,8 @@ def run(*cases: str) -> dict[str, Any]:
 
 
 def compare(precision: str) -> dict[str, Any]:
-    ours, plain = _rate(FULL, precision, plain=False), _rate(FULL, precision, plain=True)
+    sizes = SHARDS if precision == USUAL else SHARDS[1:2] or SHARDS
+    ours, plain = (_rate(FULL, precision, way, sizes) for way in (False, True))
     speedup = ours["samples_a_second"] / plain["samples_a_second"]
     return {"ours": ours, "plain": plain, "speedup": speedup}
 
@@ -51,8 +52,8 @@ def compare(precision: str) -> dict[str, Any]:
 def light() -> dict[str, Any]:
     from sta_core.settings.loading import load_settings
 
-    ours = _rate(load_settings("light").staformer, USUAL, plain=False, rounds=10)
-    plain = _rate(FULL, USUAL, plain=True)
+    ours = _rate(load_settings("light").staformer, USUAL, False, SHARDS * 4)
+    plain = _rate(FULL, USUAL, True, SHARDS)
     return {"ours": ours, "speedup": ours["samples_a_second"] / plain["samples_a_second"]}
 
 
@@ -100,13 +101,14 @@ def _predictor(
 
 @cache
 def _rate(
-    settings: StaformerSettings, precision: str, plain: bool, rounds: int = 1
+    settings: StaformerSettings, precision: str, plain: bool, sizes: tuple[int, ...]
 ) -> dict[str, float]:
-    """The better of two passes: the first also warms up."""
-    predict = _predictor(settings, precision, plain, SHARDS * rounds)
-    if DEVICE.type == "cpu":
-        return {"samples_a_second": sum(SHARDS) * rounds / timed(predict, 2)[0]}
-    torch.cuda.reset_peak_memory_stats()
-    rate = {"samples_a_second": sum(SHARDS) * rounds / timed(predict, 2)[0]}
-    rate["peak_gib"] = torch.cuda.max_memory_allocated() / 2**30
-    return rate if plain else rate | {"gpu_busy": busy_share(predict)}
+    """The better of two passes. The first also chooses kernels for each size of batch."""
+    predict = _predictor(settings, precision, plain, sizes)
+    if on_gpu := DEVICE.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+    first, second = (timed(predict)[0] for _ in range(2))
+    rate = {"samples_a_second": sum(sizes) / min(first, second), "warm_up_seconds": first - second}
+    if on_gpu:
+        rate["peak_gib"] = torch.cuda.max_memory_allocated() / 2**30
+    return rate | ({"gpu_busy": busy_share(predict)} if on_gpu and not plain else {})

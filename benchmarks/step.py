@@ -14,7 +14,7 @@ from benchmarks.networks import hardware, random_staformer, shard_of
 from benchmarks.plain import plainly
 from sta_core.settings.models import StaformerSettings
 from sta_core.settings.training import TrainSettings
-from sta_core.training.devices import pick_device, uses_bf16
+from sta_core.training.devices import fitting_examples, pick_device, uses_bf16
 
 DEVICE, RECIPE = pick_device("auto"), TrainSettings().staformer
 # Each of the six scales is drawn alike on both sides. A CPU takes minutes for one step.
@@ -24,8 +24,9 @@ STEPS, SAMPLES = (6, RECIPE.batch_size) if DEVICE.type == "cuda" else (1, 1)
 def run(*cases: str) -> dict[str, Any]:
     model = random_staformer(StaformerSettings()).to(DEVICE).train()
     results = {}
-    for size in map(int, cases or (RECIPE.micro_batch,)):
-        ours, plain = (_step(model, min(size, SAMPLES), way) for way in (False, True))
+    for size in map(int, cases or (fitting_examples(DEVICE),)):
+        size = max(part for part in range(1, size + 1) if SAMPLES % part == 0)
+        ours, plain = (_step(model, size, way) for way in (False, True))
         results[size] = {
             "ours": ours,
             "plain": plain,

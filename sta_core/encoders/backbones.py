@@ -50,7 +50,33 @@ class HubEncoder(PatchEncoder):
         return Tokens(summary, grid).with_patches(sequence[:, -patches:])
 
 
+class _KeptPositions:
+    """transformers resizes a position table for every batch, which takes 6 ms on a GPU.
+
+    In that method's place, this does so once for each shape, while the table stays as it is.
+    """
+
+    def __init__(self, owner: Any) -> None:
+        self.owner, self.kept = owner, dict[Any, Tensor]()
+
+    def __call__(self, embeddings: Tensor, height: int, width: int) -> Tensor:
+        weights, resize = list(self.owner.parameters()), type(self.owner).interpolate_pos_encoding
+        if torch.is_grad_enabled() and any(weight.requires_grad for weight in weights):
+            return resize(self.owner, embeddings, height, width)
+        key = (height, width, *((weight.data_ptr(), weight._version) for weight in weights))
+        if key not in self.kept:
+            with torch.inference_mode(False), torch.no_grad():
+                self.kept[key] = resize(self.owner, embeddings, height, width)
+        return self.kept[key]
+
+
 class HubImageEncoder(HubEncoder):
+    def __init__(self, description: Description, name: str | None) -> None:
+        super().__init__(description, name)
+        for module in self.model.modules():
+            if hasattr(type(module), "interpolate_pos_encoding"):
+                module.interpolate_pos_encoding = _KeptPositions(module)
+
     def forward(self, pixels: Tensor) -> Tokens:
         grid = grid_of(pixels.shape, self.patch)
         patches = grid[0] * grid[1]

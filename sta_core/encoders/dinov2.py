@@ -6,9 +6,10 @@ timm and transformers both resize its position table a little differently.
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sta_core.encoders.backbones import train_last_blocks
+from sta_core.encoders.layers import resized_positions
 from sta_core.encoders.patches import PatchEncoder
 from sta_core.encoders.protocols import Tokens
 
@@ -39,10 +40,9 @@ class NativeDinov2(PatchEncoder):
     def forward(self, pixels: Tensor) -> Tokens:
         maps = self.model.patch_embed.proj(pixels)
         grid = (maps.shape[2], maps.shape[3])
-        positions = self.model.pos_embed[:, 1:].unflatten(1, (self.side, -1)).permute(0, 3, 1, 2)
-        if grid != (self.side, self.side):
-            factors = [(count + POSITION_OFFSET) / self.side for count in grid]
-            positions = nn.functional.interpolate(positions, scale_factor=factors, mode="bicubic")
+        positions, made_for = self.model.pos_embed[0, 1:], (self.side, self.side)
+        if grid != made_for:
+            positions = resized_positions(positions, made_for, grid, POSITION_OFFSET)
         summary = (self.model.cls_token + self.model.pos_embed[:, :1]).expand(len(maps), 1, -1)
-        tokens = torch.cat([summary, (maps + positions).flatten(2).transpose(1, 2)], dim=1)
+        tokens = torch.cat([summary, maps.flatten(2).mT + positions], dim=1)
         return Tokens(self.model.norm(self.model.blocks(tokens)), grid)

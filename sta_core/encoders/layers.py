@@ -2,10 +2,13 @@
 
 import math
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from sta_core.encoders.constants import constant
 
 
 def attend(
@@ -60,6 +63,30 @@ class Positions(nn.Module):
         """[1 + rows x columns, width]."""
         if grid == self.grid:
             return self.table
-        patches = self.table[1:].T.unflatten(1, self.grid)[None]
-        resized = functional.interpolate(patches, grid, mode="bicubic")
-        return torch.cat([self.table[:1], resized[0].flatten(1).T])
+        return torch.cat([self.table[:1], resized_positions(self.table[1:], self.grid, grid)])
+
+
+def resized_positions(
+    table: Tensor, grid: tuple[int, int], wanted: tuple[int, int], offset: float = 0
+) -> Tensor:
+    """Bicubic, of [rows x columns, width]. The scale is that to `wanted` plus `offset`.
+
+    As two matrix products: PyTorch's kernel takes 6 ms on a GPU, going channel by channel.
+    """
+    rows, columns = (
+        _bicubic(source, target, offset, table.device)
+        for source, target in zip(grid, wanted, strict=True)
+    )
+    with in_fp32(table):
+        by_row = rows @ table.reshape(grid[0], -1)
+        return (columns @ by_row.view(wanted[0], grid[1], -1)).flatten(0, 1)
+
+
+@constant
+def _bicubic(source: int, target: int, offset: float, device: torch.device) -> Tensor:
+    """[target, source]."""
+    scale: dict[str, Any] = {"size": (target, 1)}
+    if offset:
+        scale = {"scale_factor": ((target + offset) / source, 1)}
+    weights = functional.interpolate(torch.eye(source)[None, :, :, None], mode="bicubic", **scale)
+    return weights[0, :, :, 0].T.contiguous().to(device)

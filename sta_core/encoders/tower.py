@@ -1,8 +1,12 @@
 """A divided space-time transformer, laid out as EgoVLPv2's. With one frame it is a plain ViT."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from sta_core.encoders.constants import constant
 from sta_core.encoders.layers import Positions, as_computed, attend, halving_convolutions, mlp
 from sta_core.encoders.patches import PatchEncoder, grid_of
 from sta_core.encoders.protocols import Tokens
@@ -24,21 +28,44 @@ class DividedAttention(nn.Module):
         if frames == 1:
             return self.proj(attend(*self.qkv(tokens).chunk(3, dim=-1), self.heads))
         # Grouping before the projection moves a third as much as grouping after it.
-        summary, patches = as_computed(tokens).split([1, tokens.shape[1] - 1], dim=1)
-        groups = self._regroup(patches.unflatten(1, (frames, -1)))
-        count, size = groups.shape[1], groups.shape[2] + 1
-        groups = torch.cat([summary[:, None].expand(-1, count, -1, -1), groups], dim=2)
-        query, key, value = self.qkv(groups.flatten(1, 2)).chunk(3, dim=-1)
-        # Each group has a copy of the class token, and only the first counts for that token itself.
-        places = torch.arange(count * size, device=tokens.device)[None]
-        summary = attend(query[:, :1], key, value, self.heads, (places % size > 0) | (places == 0))
-        grouped = (part.reshape(-1, size, part.shape[2]) for part in (query, key, value))
-        patches = attend(*grouped, heads=self.heads).view_as(groups)[:, :, 1:]
-        return self.proj(torch.cat([summary, self._regroup(patches).flatten(1, 2)], dim=1))
+        order = _grouping(len(tokens), tokens.shape[1], frames, self.through_time, tokens.device)
+        groups = functional.embedding(order.members, as_computed(tokens).flatten(0, 1))
+        parts = self.qkv(groups).chunk(3, dim=-1)
+        query, key, value = (part.reshape(len(tokens), -1, part.shape[2]) for part in parts)
+        summary = attend(query[:, :1], key, value, self.heads, order.counted)
+        query, key, value = parts
+        gathered = functional.embedding(
+            order.places, attend(query, key, value, self.heads).flatten(0, 1)
+        )
+        gathered[:, :1] = summary
+        return self.proj(gathered)
 
-    def _regroup(self, patches: Tensor) -> Tensor:
-        """From [N, frame, place, width] to [N, group, member, width], and back."""
-        return patches.transpose(1, 2) if self.through_time else patches
+
+class _Grouping(NamedTuple):
+    """`members`, [groups, size], are rows of a batch's tokens, and `places` lead back.
+
+    Each group starts with a copy of the class token. That token's own attention has `counted` keys:
+    all but its later copies.
+    """
+
+    members: Tensor
+    places: Tensor
+    counted: Tensor
+
+
+@constant
+def _grouping(
+    samples: int, length: int, frames: int, through_time: bool, device: torch.device
+) -> _Grouping:
+    patches = torch.arange(1, length).view(frames, -1)
+    members = functional.pad(patches.T if through_time else patches, (1, 0))
+    order = members.flatten()
+    counted = (order > 0) | (torch.arange(len(order)) == 0)
+    places = counted.nonzero()[:, 0][order[counted].argsort()]
+    firsts = torch.arange(samples)[:, None]
+    members = (order + firsts * length).view(-1, members.shape[1])
+    parts = members, places + firsts * len(order), counted[None]
+    return _Grouping(*(part.to(device) for part in parts))
 
 
 class Block(nn.Module):
@@ -116,7 +143,7 @@ class Tower(PatchEncoder):
     def _times(self, frames: int) -> Tensor:
         if frames == len(self.times):
             return self.times
-        stretched = nn.functional.interpolate(
+        stretched = functional.interpolate(
             self.times.permute(1, 2, 0), frames, mode="linear", align_corners=True
         )
         return stretched.permute(2, 0, 1)

@@ -11,7 +11,10 @@ class TrainingSettings(Section):
     epochs: int = setting(20, "Passes over the training data", gt=0)
     batch_size: int = setting(128, "Examples a step, over all devices", gt=0)
     micro_batch: int = setting(
-        0, "Most examples on a device at once; gradients accumulate. 0 is no limit", ge=0
+        0,
+        "Most examples on a device at once; gradients accumulate. 0 is no limit, and -1 is one for "
+        "each 7 GiB of a GPU",
+        ge=-1,
     )
     processes: int = setting(1, "Processes on each machine; 0 is one for each GPU", ge=0)
     optimiser: Literal["adamw", "adam"] = setting("adamw", "adamw, or adam with coupled decay")
@@ -48,7 +51,7 @@ class TrainSettings(Section):
     staformer: StaformerTraining = StaformerTraining(
         epochs=35,
         batch_size=8,
-        micro_batch=2,
+        micro_batch=-1,
         processes=0,
         optimiser="adam",
         learning_rate=5e-5,

@@ -7,12 +7,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sta_core.encoders.constants import constant
+from sta_core.encoders.layers import as_computed
 from sta_core.encoders.patches import grid_of
 from sta_core.encoders.pixels import resize
 
 # A level with this many times the tokens' count is cheaper to convolve before it is enlarged.
 ENLARGEMENT = 2
-# A GPU multiplies fastest where a matrix's rows start on multiples of this.
+# A GPU multiplies fastest where the matrices' sides are multiples of this.
 ALIGNMENT = 8
 
 
@@ -43,19 +44,22 @@ class Enlargement(NamedTuple):
         """
         side, (height, width) = self.weight.shape[-1], self.size
         # [tap row, in, tap column x out]
-        taps = self.weight.permute(2, 1, 3, 0).flatten(2)
-        widened = []
+        taps, widened = as_computed(self.weight).permute(2, 1, 3, 0).flatten(2), list[Tensor]()
         for tokens in self.maps:
-            count, _, rows, columns = tokens.shape
-            mixed = (tokens.flatten(2).mT[:, None] @ taps).view(
-                count, side * rows, columns * side, -1
-            )
+            count, channels, rows, columns = tokens.shape
+            spare = -columns % ALIGNMENT
+            padded = functional.pad(as_computed(tokens).movedim(1, -1), (0, 0, 0, spare))
+            mixed = padded.reshape(1, -1, channels).expand(side, -1, -1).bmm(taps)
+            mixed = mixed.view(side * count * rows, (columns + spare) * side, -1)
             weights = _column_weights(columns, width, side, mixed.device, mixed.dtype)
-            widened.append((weights @ mixed).flatten(2))
+            widened += weights.expand(len(mixed), -1, -1).bmm(mixed).view(side, count, rows, -1)
         sources = tuple(tokens.shape[2] for tokens in self.maps)
         weights = _row_weights(sources, height, side, mixed.device, mixed.dtype)
-        level = (weights @ torch.cat(widened, 1)).unflatten(2, (width, -1))
-        return level.add_(self.bias.to(level.dtype)).permute(0, 3, 1, 2)
+        # The bias joins as further rows, which saves a pass over the level.
+        spare = weights.shape[1] - side * sum(sources)
+        widened.append(self.bias.to(mixed.dtype).repeat(count, spare, width))
+        level = weights.expand(count, -1, -1).bmm(torch.cat(widened, 1))
+        return level.unflatten(2, (width, -1)).permute(0, 3, 1, 2)
 
 
 class Pyramid(nn.Module):
@@ -85,17 +89,19 @@ class Pyramid(nn.Module):
 def _column_weights(
     source: int, target: int, taps: int, device: torch.device, kind: torch.dtype
 ) -> Tensor:
-    """[target, source x tap]."""
-    return _aligned(_shifted(source, target, taps).permute(1, 2, 0).flatten(1).to(device, kind))
+    """[target, padded source x tap]."""
+    weights = functional.pad(_shifted(source, target, taps), (0, -source % ALIGNMENT))
+    return weights.permute(1, 2, 0).flatten(1).to(device, kind)
 
 
 @constant
 def _row_weights(
     sources: tuple[int, ...], target: int, taps: int, device: torch.device, kind: torch.dtype
 ) -> Tensor:
-    """[target, tap x source], for one map after another."""
+    """[target, tap x source] for one map after another, a column for the bias, and padding."""
     parts = [_shifted(source, target, taps).transpose(0, 1).flatten(1) for source in sources]
-    return _aligned(torch.cat(parts, 1).to(device, kind))
+    weights = torch.cat([*parts, torch.ones(target, 1)], 1)
+    return functional.pad(weights, (0, -weights.shape[1] % ALIGNMENT)).to(device, kind)
 
 
 def _shifted(source: int, target: int, taps: int) -> Tensor:
@@ -103,8 +109,3 @@ def _shifted(source: int, target: int, taps: int) -> Tensor:
     weights = functional.interpolate(torch.eye(source)[None], target, mode="linear")
     padded = functional.pad(weights[0].T, (0, 0, taps // 2, taps // 2))
     return torch.stack([padded[tap : tap + target] for tap in range(taps)])
-
-
-def _aligned(matrix: Tensor) -> Tensor:
-    columns = matrix.shape[1]
-    return functional.pad(matrix, (0, -columns % ALIGNMENT))[:, :columns]

@@ -41,6 +41,13 @@ def training_precision(choice: str, device: torch.device) -> str:
     return "no" if choice in ("auto", "fp32") else choice
 
 
+def fitting_examples(device: torch.device) -> int:
+    """For a full-size STAformer, with room for larger encoders: 2 on 16 GB, and 11 on 80."""
+    if device.type == "cpu":
+        return 2
+    return max(torch.cuda.get_device_properties(device).total_memory // (7 * 2**30), 1)
+
+
 def with_bf16_layers(model: M) -> M:
     """Round once the weights that autocast would round for every batch. Norms stay in fp32."""
     for module in model.modules():

@@ -22,8 +22,8 @@ Read = Callable[[slice], Sequence[np.ndarray]]
 Pixels = np.ndarray | Tensor
 Batch = Sequence[Pixels]
 READERS, BATCHES_AHEAD = 6, 2
-# Of a batch's largest input: 18 full-size stills, or 2. A CPU gains nothing from more.
-BATCH_PIXELS, MOST_ROWS = {"cuda": 16_000_000, "cpu": 2_000_000}, 128
+# Of a batch's largest input: 29 full-size stills, or 2. A CPU gains nothing from more.
+BATCH_PIXELS, MOST_ROWS = {"cuda": 25_000_000, "cpu": 2_000_000}, 128
 
 _fitting: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 

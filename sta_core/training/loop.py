@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from sta_core.errors import StaError
 from sta_core.progress import progress
 from sta_core.settings.training import TrainingSettings
 from sta_core.training.batches import Loaded, Piece, Timetable
-from sta_core.training.devices import pick_device, training_precision
+from sta_core.training.devices import fitting_examples, pick_device, training_precision
 from sta_core.training.examples import Examples
 from sta_core.training.journal import Journal
 
@@ -77,6 +77,10 @@ class Trainer:
             kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
         )
         self.rank, self.processes = accelerator.process_index, accelerator.num_processes
+        if settings.micro_batch < 0:
+            # Every process must cut the steps alike, whatever its own GPU holds.
+            own = torch.tensor([fitting_examples(accelerator.device)], device=accelerator.device)
+            settings = replace(settings, micro_batch=int(accelerator.gather(own).min()))
         self.timetable = Timetable(lesson.examples, settings, seed, self.processes)
         set_seed(seed)
         self.model = lesson.build().train()

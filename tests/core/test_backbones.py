@@ -6,8 +6,11 @@ import pytest
 import timm
 import torch
 import transformers as hf
+from hypothesis import given
+from hypothesis import strategies as st
 
 from sta_core.classes import Classes
+from sta_core.encoders.layers import resized_positions
 from sta_core.errors import StaError
 from sta_core.settings.loading import load_settings
 from sta_core.staformer.model import Staformer
@@ -60,7 +63,7 @@ def assert_rebuilds_without_the_folder(model, settings, folder):
     again = staformer(*settings, backbone=json.loads(json.dumps(model.backbone)))
     again.load_state_dict(model.state_dict())
     inputs = batch()["still"], batch()["clip"], (64, 96)
-    first, second = (each.eval().features(*inputs).levels["8"] for each in (model, again))
+    first, second = (each.eval().features(*inputs).levels[8] for each in (model, again))
     torch.testing.assert_close(first, second)
 
 
@@ -128,3 +131,25 @@ def test_how_many_of_egovlp_s_blocks_train(blocks, trained):
     settings = ("video_encoder=egovlp", "video_tower.depth=3", f"video_trained_blocks={blocks}")
     names = learning(model := staformer(*settings), model.video_encoder)
     assert {name.split(".")[1] for name in names if name.startswith("blocks")} == trained
+
+
+def test_kept_positions_follow_the_shape_and_the_weights(tmp_path):
+    (source := IMAGES["dinov2"]().eval()).save_pretrained(tmp_path)
+    encoder = staformer(f"image_encoder={tmp_path}").image_encoder.eval()
+    for shape in [(48, 64), (64, 48), (48, 64)]:
+        pixels = torch.randn(1, 3, *shape)
+        with torch.inference_mode():
+            torch.testing.assert_close(encoder(pixels).sequence, source(pixels).last_hidden_state)
+        if shape == (64, 48):
+            torch.nn.init.normal_(source.embeddings.position_embeddings)
+            encoder.model.load_state_dict(source.state_dict())
+
+
+@given(st.tuples(*[st.integers(1, 12)] * 4), st.sampled_from([0, 0.1]))
+def test_resized_positions_are_pytorch_s_bicubic(sides, offset):
+    grid, wanted, table = sides[:2], sides[2:], torch.randn(sides[0] * sides[1], 3)
+    factors = [(target + offset) / source for source, target in zip(grid, wanted, strict=True)]
+    scale = {"scale_factor": factors} if offset else {"size": wanted}
+    expected = torch.nn.functional.interpolate(table.T.view(1, 3, *grid), mode="bicubic", **scale)
+    found = resized_positions(table, grid, wanted, offset)
+    torch.testing.assert_close(found, expected[0].flatten(1).T, atol=1e-5, rtol=0)

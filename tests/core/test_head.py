@@ -13,7 +13,7 @@ from sta_core.settings.models import Quirks, StaformerSettings, TowerSettings
 from sta_core.staformer import targets
 from sta_core.staformer.features import Features
 from sta_core.staformer.model import Staformer
-from sta_core.staformer.regions import pool_regions
+from sta_core.staformer.regions import pool_regions, region_taps
 from tests.core.sampling import sample_as_torchvision
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -107,6 +107,16 @@ def test_pooled_regions_and_their_gradients_are_roi_align_s(seed, bins):
         atol=1e-3,
         rtol=1e-3,
     )
+
+
+@given(SEEDS, st.integers(1, 7))
+def test_the_taps_are_a_well_formed_sparse_matrix_with_the_same_sums(seed, bins):
+    torch.manual_seed(seed)
+    levels = {s: torch.randn(2, 8, 64 // s, 96 // s, device=DEVICE) for s in (4, 16, 64)}
+    features = Features(levels, {}, torch.zeros(2, 0), (64, 96), (64, 96))
+    taps = region_taps(features, random_boxes(2, 30, reach=120, largest=2000) - 20, bins)
+    table = features.pixels.flatten(0, 1)
+    torch.testing.assert_close(taps.multiply(table, check=True), taps.add_up(table))
 
 
 @pytest.mark.parametrize(
