@@ -1,1 +1,7 @@
 """Flows that wire the stages, the runtime that they run on, and the command line."""
+
+import os
+
+# Prefect reads these as it is imported, here and in the workers, which inherit them.
+os.environ.setdefault("DO_NOT_TRACK", "1")
+os.environ.setdefault("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY", "false")

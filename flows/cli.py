@@ -9,6 +9,7 @@ import typer
 
 from sta_flows import printing
 from sta_flows.cli_ingest import ingest
+from sta_flows.cli_operations import operations
 from sta_flows.cli_scene import scene
 from sta_flows.console import AsJson, Layers, ManifestUrl, Picture, Store, answer
 
@@ -22,6 +23,7 @@ app = typer.Typer(
 
 app.add_typer(ingest, name="ingest")
 app.add_typer(scene, name="scene")
+app.add_typer(operations)
 
 
 @app.command()
@@ -286,6 +288,6 @@ def main() -> None:
         logger.addHandler(handler)
         logger.setLevel(logging.INFO)
         logger.propagate = False
-    # Dying at once would leave the temporary server and the workers running.
+    # Dying at once would leave no record of how the run ended.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     app()

@@ -38,7 +38,7 @@ def videos(
     """From a folder of your own videos."""
     from sta_core.datasets.folder import ingest_videos
 
-    tables = {"labels": labels, "narrations": narrations, "classes": classes}
+    tables: dict[str, Any] = {"labels": labels, "narrations": narrations, "classes": classes}
     answer(
         lambda: _saved(ingest_videos(source, every, reuse=out, **tables), out),
         printing.manifest,

@@ -1,87 +1,97 @@
-"""A Dask cluster on loopback: CPU workers, and one worker pinned to each GPU."""
+"""The Dask cluster of a run: one that it is given the address of, or its own, on loopback."""
 
 import logging
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import time
+from contextlib import ExitStack
+from functools import cached_property
 
-import dask
-from dask.system import CPU_COUNT
-from distributed import Nanny, Scheduler, SpecCluster
+from distributed import Client, Scheduler, SpecCluster
 
-LOOPBACK = "127.0.0.1"
-MOST_DEFAULT_WORKERS = 8
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "OPENCV_FOR_THREADS_NUM",
-    "POLARS_MAX_THREADS",
-)
+from sta_core.errors import StaError
+from sta_core.settings.pipeline import Settings
+from sta_flows import workers
+from sta_flows.workers import GPU, LOOPBACK
+from sta_tasks.jobs import Place
+
+log = logging.getLogger(__name__)
+POLL_SECONDS = 0.5
+OWN_START_SECONDS = 120
 
 
-def worker_count(setting: int) -> int:
-    return setting or min(CPU_COUNT, MOST_DEFAULT_WORKERS)
+class Cluster(ExitStack):
+    """Nothing starts before a stage needs it. Leaving the block stops whatever did."""
 
+    def __init__(self, settings: Settings, client_class: type[Client] = Client) -> None:
+        super().__init__()
+        self._settings, self._client_class = settings, client_class
+        self._is_own = not settings.cluster.address
+        self._uses_gpus = settings.device == "cuda"
 
-def visible_gpus(device: str) -> list[str]:
-    """The value of CUDA_VISIBLE_DEVICES that pins a worker to each."""
-    import torch
+    def client_for(self, place: Place) -> Client:
+        if place == "model" and self._is_own and self._own_gpus:
+            self._uses_gpus = True
+        return self._client
 
-    from sta_core.training.devices import pick_device
+    def needs(self, place: Place) -> dict[str, int]:
+        """Once a GPU has been seen, models wait for one rather than crawl on the CPUs."""
+        if place != "model" or self._settings.device == "cpu":
+            return {}
+        self._uses_gpus = self._uses_gpus or self._serving(GPU) > 0
+        return GPU if self._uses_gpus else {}
 
-    if pick_device(device).type == "cpu":
-        return []
-    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
-    return named.split(",")[:count] if named else [str(index) for index in range(count)]
+    def count(self, stage: str, needs: dict[str, int]) -> int:
+        if count := self._serving(needs):
+            return count
+        # Its own workers are restarted when they die, however short the wait that was asked for.
+        patience = max(self._settings.cluster.wait_seconds, OWN_START_SECONDS * self._is_own)
+        lack = f"The {stage} stage needs a worker{' that advertises GPU=1' * bool(needs)}"
+        log.warning("%s. Waiting up to %g s for one", lack, patience)
+        deadline = time.monotonic() + patience
+        while not (count := self._serving(needs)):
+            if time.monotonic() >= deadline:
+                raise StaError(
+                    f"{lack}, and {self._address} has none. Start some with "
+                    f"`sta worker {self._address}`{', or set device=cpu' * bool(needs)}."
+                )
+            time.sleep(POLL_SECONDS)
+        return count
 
+    def _serving(self, needs: dict[str, int]) -> int:
+        if self._client.status != "running":
+            raise ConnectionError("its connection closed")
+        present = self._client.scheduler_info(n_workers=-1)["workers"].values()
+        return sum(
+            1 if needs else worker["nthreads"]
+            for worker in present
+            if all(worker["resources"].get(name, 0) >= amount for name, amount in needs.items())
+        )
 
-@contextmanager
-def local_cluster(workers: int, gpus: list[str]) -> Iterator[str]:
-    """Gives the scheduler's address."""
-    threads = str(max(CPU_COUNT // workers, 1))
-    configuration = {
-        "distributed.nanny.pre-spawn-environ": dict.fromkeys(THREAD_VARIABLES, threads),
-        # An idle cluster should leave the cores to training.
-        "distributed.worker.profile.enabled": False,
-        "distributed.admin.tick.interval": "1s",
-        "distributed.admin.system-monitor.interval": "5s",
-        "distributed.admin.system-monitor.gil.enabled": False,
-        # A task waits at the scheduler until a worker is free, not behind a long one.
-        "distributed.scheduler.worker-saturation": 1.0,
-    }
-    specs = {f"cpu-{index}": _worker("") for index in range(workers)}
-    specs |= {f"gpu-{index}": _worker(gpu) for index, gpu in enumerate(gpus)}
-    options = {
-        "host": LOOPBACK,
-        "port": 0,
-        "dashboard": False,
-        "dashboard_address": f"{LOOPBACK}:0",
-    }
-    scheduler = {"cls": Scheduler, "options": options}
-    before = {name: os.environ.get(name) for name in THREAD_VARIABLES}
-    with (
-        dask.config.set(configuration),
-        SpecCluster(specs, scheduler, silence_logs=logging.ERROR) as cluster,
-    ):
-        # Nannies set their workers' variables in this process too, where training wants all cores.
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
-        yield cluster.scheduler_address
+    @cached_property
+    def _address(self) -> str:
+        if not self._is_own:
+            return self._settings.cluster.address
+        count = workers.worker_count(self._settings.workers)
+        log.info("Starting Dask with %d CPU workers", count)
+        self.enter_context(workers.configured())
+        options = {"host": LOOPBACK, "dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
+        scheduler = {"cls": Scheduler, "options": {**options, "port": 0}}
+        address = self.enter_context(
+            SpecCluster({}, scheduler, silence_logs=logging.ERROR)
+        ).scheduler_address
+        self.enter_context(workers.running(address, [""] * count, count, LOOPBACK))
+        return address
 
+    @cached_property
+    def _own_gpus(self) -> list[str]:
+        if gpus := workers.visible_gpus(self._settings.device):
+            log.info("Starting %d GPU workers", len(gpus))
+            count = workers.worker_count(self._settings.workers)
+            self.enter_context(workers.running(self._address, gpus, count, LOOPBACK))
+        return gpus
 
-def _worker(gpu: str) -> dict[str, Any]:
-    options = {
-        "host": LOOPBACK,
-        "dashboard_address": f"{LOOPBACK}:0",
-        "nthreads": 1,
-        "memory_limit": 0,  # Dask holds no data here, so there is nothing for it to spill.
-        "env": {"CUDA_VISIBLE_DEVICES": gpu},
-        "resources": {"GPU": 1} if gpu else {},
-        "silence_logs": logging.ERROR,
-    }
-    return {"cls": Nanny, "options": options}
+    @cached_property
+    def _client(self) -> Client:
+        try:
+            return self.enter_context(self._client_class(self._address, set_as_default=False))
+        except (OSError, ValueError) as error:
+            raise StaError(f"Cannot reach a Dask scheduler at {self._address}: {error}") from None

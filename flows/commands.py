@@ -1,15 +1,24 @@
-"""What each command asks for, as plain data that a Prefect flow can take as its parameters."""
+"""What each command asks for, as plain data, and the one way that a request is carried out."""
 
-from dataclasses import asdict
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
+from sta_core.credentials import redacted
+from sta_core.datasets.folder import rescanned
 from sta_core.datasets.manifest import Manifest
-from sta_core.errors import StaError
+from sta_core.errors import BadVideos, StaError, raise_bad_videos
+from sta_core.names import METRIC_NAMES
 from sta_core.settings.loading import load_settings
+from sta_core.settings.pipeline import Settings
 from sta_core.store import files
-from sta_core.store.keys import keyed_url
+from sta_core.store.faults import Outage
+from sta_core.store.runs import Recorder
 from sta_flows.demo import demo
 from sta_flows.hotspots import score_hotspots
 from sta_flows.importing import import_file
@@ -20,7 +29,10 @@ from sta_flows.tune import tune
 from sta_tasks.jobs import Runner
 from sta_tasks.workspace import Workspace
 
-REPORTING = ("demo", "run", "submit")
+log = logging.getLogger(__name__)
+Url = str | os.PathLike[str]
+# These take the other videos through every stage when one fails.
+DATASET_WIDE = ("run", "submit", "rebuild")
 
 
 class Request(TypedDict):
@@ -33,38 +45,98 @@ class Request(TypedDict):
     video: NotRequired[str]
 
 
-def perform(request: Request, runner: Runner) -> dict[str, Any]:
-    """The command's result, with each stage's tally under `stages`."""
-    # Failures stop a run before its report, so the attempt that ends well tells of them.
-    record = keyed_url(
-        f"{request['store']}/failures",
-        request["command"],
-        request.get("manifest"),
-        request["settings"],
-        suffix=".json",
-    )
-    earlier = (
-        [tuple(failure) for failure in files.read_json(record)] if files.exists(record) else []
-    )
-    runner.failures = list(earlier)
+class Withdrawn(Exception):
+    """Ends a pass that is not to count as a run."""
+
+
+def request_for(
+    command: str, store: Url, settings: Sequence[str], manifest: Url | None = None
+) -> Request:
+    request: Request = {"command": command, "store": files.absolute(store), "settings": [*settings]}
+    if manifest is not None:
+        request["manifest"] = files.absolute(manifest)
+    return request
+
+
+def perform(request: Request, runner: Runner, recover: bool = True) -> dict[str, Any]:
+    """The command's result, with each stage's tally under `stages` and its record's id as `run`.
+
+    Planning is cheap, so it recovers by planning again: without the videos that failed, or with
+    the files that proved damaged removed.
+    """
+    store, layers, used = request["store"], tuple(request["settings"]), runner.used
+    settings, skipped = load_settings(*layers), dict[str, str]()
+    with _recording(request, settings, runner) as recorder:
+        space = None
+        if url := request.get("manifest"):
+            manifest = Manifest.load(url)
+            if settings.rescan:
+                manifest = rescanned(manifest, url, store)
+            space = Workspace(store, url, manifest, settings, layers, skipped, used)
+            skipped |= manifest.unreadable
+            recorder.note(inputs=manifest.summary(), missing=dict(skipped))
+            if request["command"] not in DATASET_WIDE:
+                raise_bad_videos("These videos cannot be read", skipped)
+        while True:
+            try:
+                result = _dispatch(request, settings, runner, space)
+                break
+            except Outage:
+                raise
+            except StaError as error:
+                if not recover:
+                    raise
+                if runner.reopen(error):
+                    continue
+                causes = error.causes if isinstance(error, BadVideos) else {}
+                if not (space and request["command"] in DATASET_WIDE and causes.keys() - skipped):
+                    raise
+                log.warning("%s\nGoing on with the other videos", error)
+                skipped |= causes
+                recorder.note(missing=dict(skipped))
+                space = replace(space, _shards={})
+        metrics = {
+            variant: {name: scores[name] for name in METRIC_NAMES}
+            for variant, scores in result.get("metrics", {}).items()
+        }
+        recorder.note(outputs=dict(result.get("outputs", {})), metrics=metrics)
+    return {"stages": runner.tallies(), "run": recorder.id, "missing": skipped, **result}
+
+
+@contextmanager
+def _recording(request: Request, settings: Settings, runner: Runner) -> Iterator[Recorder]:
+    purpose = {name: value for name, value in request.items() if name != "store"}
+    recorder = Recorder(request["store"], request["command"], purpose)
+    recorder.note(request=request, settings=settings)
+    runner.attach(recorder)
+    state: str | None = "stopped"
     try:
-        result = _dispatch(request, runner)
-    except StaError as error:
-        if request["command"] in REPORTING and runner.failures != earlier:
-            files.write_json(record, list(dict.fromkeys(runner.failures)))
-        error.details["stages"] = _tallies(runner)
+        yield recorder
+        state = "done"
+    except Withdrawn:
+        state = None
         raise
-    return {"stages": _tallies(runner), **result}
+    except Exception as error:
+        state = "failed"
+        recorder.note(error=redacted(str(error)))
+        if isinstance(error, StaError):
+            error.details |= {"stages": runner.tallies(), "run": recorder.id}
+        raise
+    finally:
+        try:
+            if state:
+                runner.save(final=True)
+            recorder.end(state)
+        except StaError as error:
+            log.warning("The run's record is not up to date. %s", error)
 
 
-def _dispatch(request: Request, runner: Runner) -> dict[str, Any]:
+def _dispatch(
+    request: Request, settings: Settings, runner: Runner, space: Workspace | None
+) -> dict[str, Any]:
     command, store, layers = request["command"], request["store"], tuple(request["settings"])
-    settings = load_settings(*layers)
     if command == "demo":
         return demo(store, settings, layers, runner)
-    space = None
-    if manifest := request.get("manifest"):
-        space = Workspace(store, manifest, Manifest.load(manifest), settings, layers)
     if command == "import":
         return import_file(store, request["model"], request["file"], layers, runner, space)
     if space is None:
@@ -82,7 +154,3 @@ def _dispatch(request: Request, runner: Runner) -> dict[str, Any]:
     if video := request.get("video"):
         return predict_and_film(space, runner, video)
     return predict(space, runner)
-
-
-def _tallies(runner: Runner) -> dict[str, dict[str, Any]]:
-    return {stage: asdict(tally) for stage, tally in runner.stages.items()}

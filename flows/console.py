@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
@@ -22,14 +23,21 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and 
 
 
 def answer(
-    action: Callable[[], dict[str, Any]], in_words: Callable[[dict[str, Any]], str], as_json: bool
+    action: Callable[[], dict[str, Any]], describe: Callable[[dict[str, Any]], str], as_json: bool
 ) -> dict[str, Any]:
-    try:
+    with in_words(as_json):
         result = action()
+    print(json.dumps(result) if as_json else describe(result))
+    return result
+
+
+@contextmanager
+def in_words(as_json: bool = False) -> Iterator[None]:
+    """An error that the user can mend ends the command without a traceback."""
+    try:
+        yield
     except StaError as error:
         print(f"Error: {error}", file=sys.stderr)
         if as_json:
             print(json.dumps({"error": str(error), **error.details}))
         raise typer.Exit(1) from None
-    print(json.dumps(result) if as_json else in_words(result))
-    return result

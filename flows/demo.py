@@ -18,7 +18,12 @@ def demo(store: str, settings: Settings, layers: tuple[str, ...], runner: Runner
     runner.run("world", world.jobs())
     runner.run("ingest", [world.ingest_job()], "driver")
     space = Workspace(
-        store, world.manifest_url, Manifest.load(world.manifest_url), settings, layers
+        store,
+        world.manifest_url,
+        Manifest.load(world.manifest_url),
+        settings,
+        layers,
+        used=runner.used,
     )
     train(space, runner, "all")
     if settings.fusion.affordances:

@@ -23,7 +23,7 @@ def score_hotspots(space: Workspace, runner: Runner) -> dict[str, Any]:
     settings = forecaster.settings
     views = space.view(shards, hands_view(detector.settings, settings))
     later = hotspots.future_views(space, shards, detector.settings, settings)
-    runner.run("frames", frame_jobs(clips.archive for clips in views + later))
+    runner.run("frames", frame_jobs(clips.archive for clips in views + later.views))
     hands, futures = look_ahead(space, runner, detector, settings, views, later)
     runner.run("hotspots", drawn := hotspots.hotspot_jobs(space, forecaster, views, hands), "model")
     scores = hotspots.forecast_scores_job(space, settings, views, (hands, drawn, futures))
@@ -43,10 +43,10 @@ def look_ahead(
     detector: Weights[DetectorSettings],
     settings: ForecasterSettings,
     views: list[Clips],
-    later: list[Clips],
+    later: hotspots.Future,
 ) -> tuple[list[Job], list[Job]]:
     """The hands in the observed `views`, and the labels made from the `later` ones."""
-    jobs, place = hotspots.hand_jobs(space, detector, views + later)
+    jobs, place = hotspots.hand_jobs(space, detector, views + later.views)
     runner.run("hands", jobs, place)
     found = parts_of(jobs)
     hands, later_hands = found[: len(views)], found[len(views) :]

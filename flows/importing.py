@@ -14,10 +14,11 @@ from sta_core.settings.models import StaformerSettings
 from sta_core.store import files
 from sta_core.store.weights import Weights, latest, read_weights
 from sta_core.video.views import clip_view, still_view
+from sta_flows.scoring import gather, score
 from sta_tasks import importing, results
 from sta_tasks.candidates import candidate_jobs
 from sta_tasks.frames import frame_jobs
-from sta_tasks.fusion import Sources, fusion_jobs
+from sta_tasks.fusion import Sources
 from sta_tasks.jobs import Runner
 from sta_tasks.requirements import check_classes, check_resolution
 from sta_tasks.workspace import Workspace
@@ -94,11 +95,8 @@ def _verify(
     rows = []
     for trial in trials:
         runner.run("candidates", candidates := candidate_jobs(space, trial, stills, clips), "model")
-        runner.run("fusion", fused := fusion_jobs(space, Sources(shards, candidates)))
-        table = results.predictions_job(space, samples["uid"].to_list(), fused, weights.classes, {})
-        runner.run("predictions", [table], "driver")
-        runner.run("metrics", [scored := results.metrics_job(space, table, labels)], "driver")
-        scores = files.read_json(scored.url)
+        tables = gather(space, runner, {"": Sources(shards, candidates)}, weights.classes, {})
+        scores = score(space, runner, tables, labels)[""]
         rows.append({"quirks": asdict(trial.settings.quirks), **{m: scores[m] for m in METRICS}})
     # Overall alone has too few hits to go by. A tie goes to the published source.
     kept = int(np.argmax([sum(row[metric] for metric in METRICS) for row in rows]))

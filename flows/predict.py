@@ -6,13 +6,13 @@ from typing import Any
 
 from sta_core.errors import StaError
 from sta_core.names import not_held_out, short_of_zones
-from sta_core.store import files
 from sta_core.store.schemas import SUPPORT
 from sta_core.world.script import is_generated
-from sta_flows.infer import Inference, infer
+from sta_flows.infer import infer
+from sta_flows.printing import incomplete
+from sta_flows.scoring import gather, score
 from sta_tasks import results
-from sta_tasks.fusion import fusion_jobs
-from sta_tasks.jobs import Job, Runner
+from sta_tasks.jobs import Runner
 from sta_tasks.report import Report
 from sta_tasks.workspace import Workspace
 
@@ -25,9 +25,12 @@ def predict(
 ) -> dict[str, Any]:
     split = choose_split(space, splits)
     found, labels = infer(space, runner, split), results.scored_labels(space, split)
-    tables = _fuse(space, runner, found, ablate=not labels.is_empty())
+    uids = space.manifest.samples_of(split)["uid"].to_list()
+    variants = ({} if labels.is_empty() else found.sources.ablations()) | {"fused": found.sources}
+    tables = gather(space, runner, variants, found.classes, found.trained_on, uids)
     metrics, generated = {}, is_generated(found.sources.shards[0].video.video)
     notes = ("These figures are from generated data.",) * generated
+    notes += (incomplete(sorted(space.skipped)),) * bool(space.skipped)
     fusion = space.settings.fusion
     if (
         found.sources.lift is None
@@ -38,11 +41,9 @@ def predict(
         log.warning(NO_PAIRS)
         notes += (NO_PAIRS,)
     if not labels.is_empty():
-        scored = {name: results.metrics_job(space, table, labels) for name, table in tables.items()}
-        runner.run("metrics", list(scored.values()), "driver")
-        metrics = {name: files.read_json(job.url) for name, job in scored.items()}
+        metrics = score(space, runner, tables, labels)
         notes += (not_held_out(found.trained_on),) * bool(found.trained_on)
-    submission = results.submission_job(space, tables["fused"], found.sources.uids, found.classes)
+    submission = results.submission_job(space, tables["fused"], uids, found.classes)
     annotations = results.annotations_job(space, split, found.classes)
     runner.run("submission", [submission, annotations], "driver")
     result: dict[str, Any] = {"split": split, "metrics": metrics, "trained_on": found.trained_on}
@@ -104,17 +105,3 @@ def choose_split(space: Workspace, splits: tuple[str, ...]) -> str:
         f"The manifest has no {' or '.join(splits)} samples. "
         f"Ingest them, or choose another split: split={next(iter(present))}."
     )
-
-
-def _fuse(space: Workspace, runner: Runner, found: Inference, ablate: bool) -> dict[str, Job]:
-    """Each variant's predictions for the whole split."""
-    variants = (found.sources.ablations() if ablate else {}) | {"fused": found.sources}
-    fused = {name: fusion_jobs(space, sources) for name, sources in variants.items()}
-    runner.run("fusion", [job for jobs in fused.values() for job in jobs])
-    uids = found.sources.uids
-    tables = {
-        name: results.predictions_job(space, uids, jobs, found.classes, found.trained_on)
-        for name, jobs in fused.items()
-    }
-    runner.run("predictions", list(tables.values()), "driver")
-    return tables

@@ -7,16 +7,23 @@ from sta_core import names
 from sta_core.names import METRIC_NAMES as METRICS
 
 FORECAST_NAMES = ("ADE", "FDE", "Best ADE", "Best FDE", "SIM", "AUC-J", "NSS")
+VIDEOS_NAMED = 20
 Result = dict[str, Any]
 
 
+def stages(tallies: Result) -> str:
+    rows = [
+        [stage, str(tally["computed"]), str(tally["reused"]), f"{tally['seconds']:.1f}"]
+        for stage, tally in tallies.items()
+    ]
+    return _table([["Stage", "Computed", "Reused", "Seconds"], *rows])
+
+
 def flow(result: Result) -> str:
-    rows = [["Stage", "Computed", "Reused", "Seconds"]]
-    for stage, tally in result["stages"].items():
-        rows.append(
-            [stage, str(tally["computed"]), str(tally["reused"]), f"{tally['seconds']:.1f}"]
-        )
-    parts = [_table(rows)]
+    parts = [stages(result["stages"])]
+    if missing := result.get("missing"):
+        causes = (f"  {video}: {cause}" for video, cause in missing.items())
+        parts.append("\n".join([incomplete(list(missing)), *causes]))
     if "zones" in result:
         parts.append(f"The database holds {result['zones']} zones.")
     if metrics := names.distinct_variants(result.get("metrics", {})):
@@ -40,6 +47,27 @@ def flow(result: Result) -> str:
             f"scores {result['random_listing']:.2f} on Noun."
         )
     return "\n\n".join([*parts, _outputs(result)])
+
+
+def incomplete(videos: list[str]) -> str:
+    more = f" and {len(videos) - VIDEOS_NAMED} more" * (len(videos) > VIDEOS_NAMED)
+    return f"This is incomplete. It lacks these videos: {', '.join(videos[:VIDEOS_NAMED])}{more}."
+
+
+def status(result: Result) -> str:
+    return "\n".join(map(_run, result["runs"])) or "This store has no record of a run."
+
+
+def garbage(result: Result) -> str:
+    rows = [
+        [folder, str(found["files"]), f"{found['bytes'] / 1e6:.1f}"]
+        for folder, found in result["folders"].items()
+    ]
+    kept = f"Runs kept: {len(result['kept_runs'])}."
+    if not rows:
+        return f"{kept} They need every file."
+    verdict = "They are deleted." if result["deleted"] else "--delete removes them."
+    return f"{_table([['Folder', 'Files', 'MB'], *rows])}\n\n{kept} None needs these. {verdict}"
 
 
 def zones(result: Result) -> str:
@@ -97,6 +125,24 @@ def settings(result: Result) -> str:
         for key, entry in result.items()
     )
     return "\n".join(lines)
+
+
+def _run(record: Result) -> str:
+    tallies = record.get("stages", {}).values()
+    counts = (
+        f"{sum(t[kind] for t in tallies)} {kind}" for kind in ("computed", "reused", "failed")
+    )
+    lines = [
+        f"{record['id']}  {record['state']}  {record['seconds']:.0f} s on {record['host']}: "
+        + ", ".join(counts)
+    ]
+    if record["state"] in ("running", "lost"):
+        at = record.get("progress")
+        where = f"{at['stage']}, {at['done']} of {at['total']} items" if at else "planning"
+        lines.append(f"{where}; last heard {record['silent_seconds']:.0f} s ago")
+    told = [f"{video}: {cause}" for video, cause in record.get("missing", {}).items()]
+    lines += record["error"].splitlines() if "error" in record else told[:VIDEOS_NAMED]
+    return "\n  ".join(lines)
 
 
 def _outputs(result: Result) -> str:

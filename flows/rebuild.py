@@ -29,6 +29,7 @@ def rebuild(space: Workspace, runner: Runner) -> dict[str, Any]:
     runner.run("zones", zones, "model")
     runner.run("embeddings", embeddings, "model")
     runner.run("descriptors", descriptors, "model")
+    space.require_whole("database")
     runner.run("database", [database], "driver")
     runner.publish(database.url)
     return {"zones": read_database(database.url).zones, "outputs": {"database": database.url}}

@@ -20,6 +20,7 @@ from sta_core.video.archive import Archive, extract
 from sta_core.video.clock import Clock
 from sta_core.video.decode import probe
 from sta_core.video.views import View, hands_view, zones_view
+from sta_flows.outputs import check_suffix
 from sta_tasks.requirements import find_detector, find_siamese
 from sta_tasks.workspace import Workspace
 
@@ -96,8 +97,7 @@ def hands(
 
 
 def _workspace(store: Url, layers: tuple[str, ...], out: Url | None) -> Workspace:
-    if out and not os.fspath(out).lower().endswith(".png"):
-        raise StaError(f"{out} must end in .png")
+    check_suffix(out, ".png")
     empty = Manifest(VIDEOS.frame(), SAMPLES.frame())
     return Workspace(files.absolute(store), "", empty, load_settings(*layers), layers)
 

@@ -14,7 +14,7 @@ from sta_core.video.views import View, clip_view, encoder_view, hands_view, stil
 from sta_flows.hotspots import look_ahead
 from sta_tasks import training
 from sta_tasks.frames import frame_jobs
-from sta_tasks.hotspots import future_views
+from sta_tasks.hotspots import Future, future_views
 from sta_tasks.jobs import Job, Runner
 from sta_tasks.requirements import check_resolution, find_detector, find_start, require_labels
 from sta_tasks.workspace import Workspace
@@ -83,7 +83,9 @@ def _plan(space: Workspace, name: str, together: list[str]) -> Plan:
         detector = settings.detector if "hands" in together else find_detector(space).settings
         views = view(hands_view(detector, settings.forecaster))
         later = future_views(space, space.shards("train"), detector, settings.forecaster)
-        return _archives(views + later), lambda runner: _forecaster_job(space, runner, views, later)
+        return _archives(views + later.views), lambda runner: _forecaster_job(
+            space, runner, views, later
+        )
     raise StaError(f"{name!r} is not a model. Choose from {', '.join(MODELS)} or all.")
 
 
@@ -105,9 +107,7 @@ def _staformer_plan(space: Workspace) -> Plan:
     return _ready(_archives(needed), job)
 
 
-def _forecaster_job(
-    space: Workspace, runner: Runner, views: list[Clips], later: list[Clips]
-) -> Job:
+def _forecaster_job(space: Workspace, runner: Runner, views: list[Clips], later: Future) -> Job:
     detector = find_detector(space)
     hands, futures = look_ahead(space, runner, detector, space.settings.forecaster, views, later)
     return training.forecaster_job(space, detector, views, hands, futures)

@@ -12,9 +12,10 @@ from sta_core.settings.pipeline import TuneSettings
 from sta_core.store import files
 from sta_core.video.shards import Shard
 from sta_flows.infer import infer
+from sta_flows.scoring import gather, score
 from sta_tasks import results
 from sta_tasks.affordances import prior_jobs
-from sta_tasks.fusion import Sources, fusion_jobs
+from sta_tasks.fusion import Sources
 from sta_tasks.jobs import Job, Runner, parts_of
 from sta_tasks.tuning import tuning_job
 from sta_tasks.workspace import Workspace
@@ -38,11 +39,9 @@ def tune(space: Workspace, runner: Runner) -> dict[str, Any]:
         runner.run("priors", jobs, "model")
         return replace(chosen, priors=parts_of(jobs))
 
-    def predictions(within: Workspace) -> Job:
-        runner.run("fusion", fused := fusion_jobs(within, chosen := sources(held, within)))
-        job = results.predictions_job(within, chosen.uids, fused, found.classes, found.trained_on)
-        runner.run("predictions", [job], "driver")
-        return job
+    def predictions(name: str, within: Workspace) -> dict[str, Job]:
+        variant = {name: sources(held, within)}
+        return gather(within, runner, variant, found.classes, found.trained_on)
 
     def labels_of(places: list[int]) -> pl.DataFrame:
         return labels.filter(pl.col("uid").is_in(found.sources.only(places).uids))
@@ -52,18 +51,13 @@ def tune(space: Workspace, runner: Runner) -> dict[str, Any]:
         for count in search.neighbour_counts
     }
     runner.run("tune", [preset := tuning_job(space, search, by_count, labels_of(fitted))], "driver")
-    before, after = predictions(space), predictions(space.with_layers(preset.url))
-    scored = {
-        "before": results.metrics_job(space, before, labels_of(held)),
-        "after": results.metrics_job(space, after, labels_of(held), rival=before),
-    }
-    runner.run("metrics", list(scored.values()), "driver")
+    tables = predictions("before", space) | predictions("after", space.with_layers(preset.url))
     return {
         "tuned": yaml.safe_load(files.read_bytes(preset.url)),
-        "held_out": {name: files.read_json(job.url) for name, job in scored.items()},
+        "held_out": score(space, runner, tables, labels_of(held), rivals={"after": "before"}),
         "held_out_videos": sorted(set(labels_of(held)["video"])),
         "trained_on": found.trained_on,
-        "outputs": {"preset": preset.url, "predictions": after.url},
+        "outputs": {"preset": preset.url, "predictions": tables["after"].url},
     }
 
 

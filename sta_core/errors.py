@@ -1,19 +1,28 @@
 """Errors that a user can mend. The command line prints them without a traceback."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
+
+from sta_core.credentials import holds_credentials, redacted
 
 FAULTS_SHOWN = 50
+E = TypeVar("E", bound="StaError")
 
 
 class StaError(Exception):
     """Its message names the cause and, where there is one, the cure."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(message)
+        super().__init__(redacted(message))
         # More for a program to read: `--json` prints it beside the message.
         self.details: dict[str, Any] = {}
+
+
+class BadVideos(StaError):
+    """Faults of single videos, which a flow can go on without. `causes` are by video."""
+
+    causes: Mapping[str, str]
 
 
 class _ValidationError(Protocol):
@@ -23,7 +32,25 @@ class _ValidationError(Protocol):
 def raise_faults(subject: str, faults: Sequence[str]) -> None:
     """Report all faults at once, so that they take one round to mend."""
     if faults:
-        raise _listing(subject, faults)
+        raise _listing(subject, faults, StaError)
+
+
+def raise_bad_videos(subject: str, causes: Mapping[str, str]) -> None:
+    if causes:
+        error = _listing(
+            subject, [f"{video}: {causes[video]}" for video in sorted(causes)], BadVideos
+        )
+        error.causes = causes
+        raise error
+
+
+def refuse_credentials(text: str) -> None:
+    """URLs go into records, manifests and Prefect's parameters, so they may hold none."""
+    if holds_credentials(text):
+        raise StaError(
+            f"{text} holds credentials. Give those in the environment instead, such as "
+            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+        )
 
 
 @contextmanager
@@ -38,13 +65,15 @@ def noting(faults: list[str]) -> Iterator[None]:
 def invalid(subject: str, error: _ValidationError) -> StaError:
     """pydantic's findings, each under the dotted path of its field."""
     paths = ((".".join(map(str, fault["loc"])), fault["msg"]) for fault in error.errors())
-    return _listing(subject, [f"{path or 'top level'}: {message}" for path, message in paths])
+    return _listing(
+        subject, [f"{path or 'top level'}: {message}" for path, message in paths], StaError
+    )
 
 
-def _listing(subject: str, faults: Sequence[str]) -> StaError:
+def _listing(subject: str, faults: Sequence[str], kind: type[E]) -> E:
     lines = [f"{subject}:", *faults[:FAULTS_SHOWN]]
     if len(faults) > FAULTS_SHOWN:
         lines.append(f"and {len(faults) - FAULTS_SHOWN} more; --json lists them all")
-    error = StaError("\n  ".join(lines))
-    error.details["faults"] = list(faults)
+    error = kind("\n  ".join(lines))
+    error.details["faults"] = redacted("\0".join(faults)).split("\0")
     return error

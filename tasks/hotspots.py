@@ -1,6 +1,7 @@
 """The hands, futures and hotspots stages."""
 
 from functools import partial
+from typing import NamedTuple
 
 import polars as pl
 
@@ -22,6 +23,13 @@ from sta_tasks.jobs import Job, Place, keyed_job, shard_job
 from sta_tasks.workspace import Workspace
 
 VERSION = 1
+
+
+class Future(NamedTuple):
+    """For each shard, the frames that follow its samples, and the objects that are touched next."""
+
+    views: list[Clips]
+    targets: list[pl.DataFrame]
 
 
 def hand_jobs(
@@ -65,14 +73,16 @@ def hotspot_jobs(
 
 def future_views(
     space: Workspace, shards: list[Shard], detector: DetectorSettings, settings: ForecasterSettings
-) -> list[Clips]:
+) -> Future:
     view, quality = hands_view(detector), space.settings.frames.jpeg_quality
-    return [
+    targets = _targets(space, shards)
+    views = [
         shard.clips_at(
             future_frames(shard, own["ttc"].to_numpy(), settings), space.store, view, quality
         )
-        for shard, own in zip(shards, _targets(space, shards), strict=True)
+        for shard, own in zip(shards, targets, strict=True)
     ]
+    return Future(views, targets)
 
 
 def future_jobs(
@@ -80,13 +90,12 @@ def future_jobs(
     settings: ForecasterSettings,
     views: list[Clips],
     hands: list[Job],
-    later: list[Clips],
+    later: Future,
     later_hands: list[Job],
 ) -> list[Job]:
-    targets, jobs = _targets(space, [clips.shard for clips in views]), []
-    read = (settings.min_score, settings.step_seconds)
+    read, jobs = (settings.min_score, settings.step_seconds), []
     for clips, found, future, ahead, own in zip(
-        views, hands, later, later_hands, targets, strict=True
+        views, hands, later.views, later_hands, later.targets, strict=True
     ):
         key = (VERSION, read, clips.key, found.key, future.key, ahead.key, table_key(own))
         work = partial(_label, settings, clips, found.url, future, ahead.url, own)

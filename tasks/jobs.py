@@ -2,17 +2,23 @@
 
 import logging
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
+from itertools import groupby
 from typing import Any, Literal
 
-from sta_core.errors import StaError, raise_faults
+from sta_core.credentials import redacted
+from sta_core.errors import StaError, raise_bad_videos, raise_faults
 from sta_core.progress import progress
-from sta_core.store import files
+from sta_core.store.faults import Outage, patiently
 from sta_core.store.keys import key_in, keyed_url
+from sta_core.store.ledger import Ledger
+from sta_core.store.runs import Failure, Recorder
 from sta_core.store.weights import mark_latest
 from sta_core.video.shards import Shard
+from sta_tasks.workspace import Used
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +29,10 @@ Place = Literal["worker", "model", "driver"]
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """`work` writes every one of `outputs`. `size` weighs the job in the progress bar."""
+    """`work` writes every one of `outputs`. `label` is its video, if it has just one.
+
+    `size` weighs it against the other jobs of its stage.
+    """
 
     outputs: tuple[str, ...]
     work: Callable[[], None]
@@ -63,21 +72,41 @@ def shard_job(folder: str, key: tuple[Any, ...], work: Callable[[str], None], sh
 
 @dataclass
 class Tally:
+    """Counts files. `cpu_seconds` are those of the jobs themselves, on all workers together."""
+
     computed: int = 0
     reused: int = 0
     failed: int = 0
     seconds: float = 0.0
+    cpu_seconds: float = 0.0
 
 
-def attempt(jobs: Sequence[Job]) -> list[str]:
-    """Do every job, and return the causes of those that failed: one bad video spares the rest."""
-    failures = []
-    for job in jobs:
+@dataclass
+class Outcome:
+    """Of a batch of jobs. `causes` are by place in the batch."""
+
+    causes: dict[int, str] = field(default_factory=dict)
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+
+
+def attempt(jobs: Sequence[Job]) -> Outcome:
+    """Do every job: one bad video spares the rest."""
+    started, cpu_started, causes = time.perf_counter(), time.process_time(), {}
+    for place, job in enumerate(jobs):
         try:
-            job.work()
+            patiently(job.work)
+        except Outage:
+            raise
         except StaError as error:
-            failures.append(f"{job.label}: {error}" if job.label else str(error))
-    return failures
+            causes[place] = str(error)
+        except Exception as error:
+            # A strange video can upset any library. Without a video to blame, it is a bug.
+            if not job.label:
+                raise
+            log.warning("%s", redacted(traceback.format_exc()))
+            causes[place] = redacted(f"{type(error).__name__}: {error}")
+    return Outcome(causes, time.perf_counter() - started, time.process_time() - cpu_started)
 
 
 class Runner:
@@ -85,33 +114,37 @@ class Runner:
 
     def __init__(self) -> None:
         self.stages: dict[str, Tally] = {}
-        # Stage and cause. A flow puts in those of its earlier attempts, for the report.
-        self.failures: list[tuple[str, str]] = []
+        self.failures: list[Failure] = []
+        self.used = Used()
+        self.ledger = Ledger()
+        self.recorder: Recorder | None = None
+        self._stage_of: dict[str, str] = {}
         self._whole: set[str] = set()
+        self._computed: set[str] = set()
+        self._remade: set[str] = set()
+
+    def attach(self, recorder: Recorder) -> None:
+        """From here on it keeps a record, and checks what it reuses."""
+        self.recorder, self.ledger = recorder, Ledger(recorder.store)
 
     def run(self, stage: str, jobs: Sequence[Job], place: Place = "worker") -> None:
+        if self.recorder:
+            self.recorder.begin()
         started, tally = time.perf_counter(), self.stages.setdefault(stage, Tally())
         wanted = {url for job in jobs for url in job.outputs} - self._whole
-        missing = wanted - _existing(wanted)
-        pending = list({job.outputs: job for job in jobs if missing & set(job.outputs)}.values())
-        failures: list[str] = []
-        if pending:
-            # One job has no progress to show here. If it trains, it draws its own bar.
-            size = sum(job.size for job in pending)
-            with progress(stage, size, "items", hidden=len(pending) == 1) as bar:
-                for done, causes in self.execute(stage, pending, place):
-                    failures += causes
-                    bar.update(sum(job.size for job in done))
-        failed = missing - _existing(missing) if failures else set()
-        tally.reused += len(wanted - missing)
-        tally.computed += len(missing - failed)
-        tally.failed += len(failed)
-        tally.seconds += (seconds := time.perf_counter() - started)
-        self.failures += [(stage, cause) for cause in sorted(failures)]
-        raise_faults(f"The {stage} stage failed. What it finished is kept", sorted(failures))
-        if pending:
-            log.info("%s: computed %d in %.0f s", stage, len(missing), seconds)
-        self._whole |= wanted
+        self._stage_of |= dict.fromkeys(wanted, stage)
+        missing = wanted - (reused := self.ledger.sound(wanted))
+        self._whole |= reused
+        tally.reused += len(reused)
+        pending = {job.outputs: job for job in jobs if not missing.isdisjoint(job.outputs)}
+        try:
+            if pending:
+                self._compute(stage, list(pending.values()), place, missing)
+                log.info(
+                    "%s: computed %d in %.0f s", stage, len(missing), time.perf_counter() - started
+                )
+        finally:
+            tally.seconds += time.perf_counter() - started
 
     def publish(self, url: str) -> None:
         """Make whole weights, or a whole database, the ones that later runs use."""
@@ -119,12 +152,79 @@ class Runner:
 
     def execute(
         self, stage: str, jobs: list[Job], place: Place
-    ) -> Iterator[tuple[Sequence[Job], list[str]]]:
-        """Batches of jobs as they end, each with its failures."""
+    ) -> Iterator[tuple[Sequence[Job], Outcome]]:
+        """Batches of jobs as they end."""
         for job in jobs:
             yield [job], attempt([job])
 
+    def reopen(self, error: StaError) -> bool:
+        """Whether `error` came of damaged or vanished outputs, which another pass will make again.
 
-def _existing(urls: set[str]) -> set[str]:
-    folders = {url.rpartition("/")[0] for url in urls}
-    return urls & {f"{folder}/{name}" for folder in folders for name in files.names_in(folder)}
+        Each is made again only once.
+        """
+        text = "\n".join([str(error), *error.details.get("faults", ())])
+        lost = self.ledger.lost_among(text, self._whole - self._remade)
+        for url in lost:
+            tally = self.stages[self._stage_of[url]]
+            tally.computed -= url in self._computed
+            tally.reused -= url not in self._computed
+        self._whole -= lost
+        self._remade |= lost
+        if lost:
+            # The next pass meets again whatever else failed along with them.
+            self.failures = [each for each in self.failures if each.cause not in text]
+        return bool(lost)
+
+    def tallies(self) -> dict[str, dict[str, Any]]:
+        return {stage: asdict(tally) for stage, tally in self.stages.items()}
+
+    def save(self, final: bool = False) -> None:
+        """Bring the record and the ledger up to date."""
+        if self.recorder and self.recorder.begun:
+            self.recorder.needs(self._stage_of, self.used.videos, final)
+            self.recorder.note(weights=dict(self.used.weights), database=self.used.database)
+            self._report(None)
+            self.ledger.save()
+            self.recorder.beat()
+
+    def _compute(self, stage: str, jobs: list[Job], place: Place, missing: set[str]) -> None:
+        tally, size, done = self.stages[stage], sum(job.size for job in jobs), 0
+        failed: dict[Job, str] = {}
+        # So that `sta gc` keeps this stage's files even if the run is killed in it.
+        self.save()
+        self._report({"stage": stage, "done": 0, "total": size})
+        # One job has no progress to show here. If it trains, it draws its own bar.
+        with progress(stage, size, "items", hidden=len(jobs) == 1) as bar:
+            for batch, outcome in self.execute(stage, jobs, place):
+                failed |= {batch[index]: cause for index, cause in outcome.causes.items()}
+                tally.cpu_seconds += outcome.cpu_seconds
+                bar.update(weight := sum(job.size for job in batch))
+                self._report({"stage": stage, "done": (done := done + weight), "total": size})
+        made = self.ledger.sound(missing, fresh=True)
+        self._whole |= made
+        self._computed |= made
+        tally.computed += len(made)
+        tally.failed = sum(
+            own == stage and url not in self._whole for url, own in self._stage_of.items()
+        )
+        if failed:
+            failures = sorted({Failure(stage, job.label, cause) for job, cause in failed.items()})
+            self.failures += failures
+            _raise_failures(f"The {stage} stage failed. What it finished is kept", failures)
+        if absent := missing - made:
+            raise StaError(
+                f"{min(absent)} was written, and is not there. Every worker must reach the store "
+                "under the same URL."
+            )
+
+    def _report(self, progress: dict[str, Any] | None) -> None:
+        if self.recorder:
+            failures = [failure._asdict() for failure in self.failures]
+            self.recorder.note(stages=self.tallies(), progress=progress, failures=failures)
+
+
+def _raise_failures(subject: str, failures: list[Failure]) -> None:
+    if not all(failure.video for failure in failures):
+        raise_faults(subject, [f"{v}: {cause}" if v else cause for _, v, cause in failures])
+    by_video = groupby(failures, lambda failure: failure.video)
+    raise_bad_videos(subject, {v: "; ".join(f.cause for f in own) for v, own in by_video})

@@ -1,66 +1,124 @@
-"""Run jobs as Prefect tasks on the flow's Dask cluster."""
+"""Run jobs on a Dask cluster whose workers may come and go."""
 
+import logging
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from typing import Any
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import replace
+from threading import Event
+from typing import Any, Protocol
 
-import dask
-from distributed import as_completed
-from prefect import task
-from prefect.cache_policies import NO_CACHE
+from distributed import Client, Future, KilledWorker
+from distributed.comm import CommClosedError
 
-from sta_tasks.jobs import Job, Place, Runner, attempt
+from sta_core.errors import StaError
+from sta_core.store import files
+from sta_tasks.batching import Backlog
+from sta_tasks.jobs import Job, Outcome, Place, Runner, attempt
 
-TASKS_A_WORKER = 8
-MOST_JOBS_A_TASK = 16
+log = logging.getLogger(__name__)
+# One runs and one waits beside it, so that a worker never idles while the driver answers.
+TASKS_A_WORKER = 2
+FEWEST_JOBS_A_GPU_TASK = 4
+POLL_SECONDS = 2.0
+# Dask tries a task on four workers before it gives it up. A job may end so this often.
+DEATHS_A_JOB = 2
 
 
-class JobsFailed(Exception):
-    """Fails the task in Prefect, once its other jobs are done. Its args are the causes."""
+class Workers(Protocol):
+    def client_for(self, place: Place) -> Client: ...
+
+    def needs(self, place: Place) -> dict[str, int]:
+        """Dask's resources."""
+
+    def count(self, stage: str, needs: dict[str, int]) -> int:
+        """Those that can serve a stage. While there are none, it waits."""
 
 
 class Batch:
-    """Not a list or a dataclass, which Prefect would walk through at every submission."""
+    """Not a list or a dataclass, which Prefect and Dask would walk through at every submission."""
 
     def __init__(self, jobs: Sequence[Job]) -> None:
         self.jobs = jobs
 
 
-# The store is the cache: an output's key says if it exists.
-@task(cache_policy=NO_CACHE, persist_result=False)
-def run_batch(batch: Batch) -> None:
-    if failures := attempt(batch.jobs):
-        raise JobsFailed(*failures)
+def attempt_missing(batch: Batch) -> Outcome:
+    """A worker that was lost, or another run, may have done some of the jobs by now."""
+    with ThreadPoolExecutor() as pool:
+        done = list(pool.map(lambda job: all(map(files.exists, job.outputs)), batch.jobs))
+    pairs = zip(batch.jobs, done, strict=True)
+    return attempt([replace(job, work=_nothing) if is_done else job for job, is_done in pairs])
 
 
 class ClusterRunner(Runner):
-    def __init__(self, workers: int, gpus: int) -> None:
+    def __init__(self, workers: Workers) -> None:
         super().__init__()
-        self.workers, self.gpus = workers, gpus
+        self.workers = workers
 
     def execute(
         self, stage: str, jobs: list[Job], place: Place
-    ) -> Iterator[tuple[Sequence[Job], list[str]]]:
-        named = run_batch.with_options(name=stage)
+    ) -> Iterator[tuple[Sequence[Job], Outcome]]:
         if place == "driver":
             for job in jobs:
-                yield [job], _failures(named(Batch([job]), return_state=True))
+                yield [job], self.run_here(stage, Batch([job]))
             return
-        # The largest go first, so that none starts when the others are nearly done.
-        jobs = sorted(jobs, key=lambda job: -job.size)
-        count = max(min(len(jobs), self.workers * TASKS_A_WORKER), len(jobs) // MOST_JOBS_A_TASK)
-        batches = [jobs[start::count] for start in range(count)]
-        needs = {"resources": {"GPU": 1}} if place == "model" and self.gpus else {}
-        with dask.annotate(**needs):
-            futures: list[Any] = [named.submit(Batch(batch)) for batch in batches]
-        running = {f.wrapped_future: (f, batch) for f, batch in zip(futures, batches, strict=True)}
-        for finished in as_completed(list(running), loop=next(iter(running)).client.loop):
-            future, batch = running[finished]
-            yield batch, _failures(future)
+        try:
+            yield from self._distribute(stage, jobs, place)
+        except (CancelledError, CommClosedError, ConnectionError) as error:
+            raise StaError(
+                f"The Dask scheduler was lost in the {stage} stage ({error}). "
+                "What was finished is kept."
+            ) from None
+
+    def run_here(self, stage: str, batch: Batch) -> Outcome:
+        return attempt(batch.jobs)
+
+    def submit(self, client: Client, stage: str, batch: Batch, needs: dict[str, int]) -> Future:
+        return client.submit(attempt_missing, batch, resources=needs, pure=False)
+
+    def outcome_of(self, result: Any) -> Outcome:
+        return result
+
+    def _distribute(
+        self, stage: str, jobs: list[Job], place: Place
+    ) -> Iterator[tuple[Sequence[Job], Outcome]]:
+        client, backlog = self.workers.client_for(place), Backlog(jobs)
+        running: dict[Future, list[Job]] = {}
+        suspects, deaths, ended = deque[Job](), Counter[Job](), Event()
+
+        def start(batch: list[Job], needs: dict[str, int]) -> None:
+            running[future := self.submit(client, stage, Batch(batch), needs)] = batch
+            future.add_done_callback(lambda _: ended.set())
+
+        try:
+            while backlog or running or suspects:
+                count = self.workers.count(stage, needs := self.workers.needs(place))
+                while backlog and len(running) < count * TASKS_A_WORKER:
+                    start(backlog.take(count, FEWEST_JOBS_A_GPU_TASK if needs else 1), needs)
+                # Dask blames every task that a dead worker held, so these go alone, and last.
+                if suspects and not running:
+                    start([suspects.popleft()], needs)
+                ended.wait(POLL_SECONDS)
+                ended.clear()
+                for future in [future for future in running if future.done()]:
+                    batch = running.pop(future)
+                    try:
+                        outcome = self.outcome_of(future.result())
+                        backlog.learn(batch, outcome.seconds)
+                    except KilledWorker:
+                        deaths.update(batch)
+                        if deaths[batch[0]] < DEATHS_A_JOB:
+                            log.warning(
+                                "%s: workers died on %d jobs; trying each alone", stage, len(batch)
+                            )
+                            suspects.extend(batch)
+                            continue
+                        outcome = Outcome({0: "every worker that took it died, perhaps for memory"})
+                    yield batch, outcome
+        finally:
+            for future in running:
+                future.release()
 
 
-def _failures(outcome: Any) -> list[str]:
-    try:
-        outcome.result()
-    except JobsFailed as error:
-        return list(error.args)
-    return []
+def _nothing() -> None:
+    pass

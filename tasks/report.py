@@ -47,9 +47,14 @@ class Report:
     def job(self, store: str, runner: Runner) -> Job:
         """Times are no part of its key: a rerun that computes nothing keeps the page."""
         key = (VERSION, self.split, key_in(self.predictions), table_key(self.labels), self.notes)
-        stages, failures = dict(runner.stages), runner.failures
+        stages = dict(runner.stages)
 
         def work(url: str) -> None:
+            earlier = runner.recorder.earlier_failures() if runner.recorder else []
+            failures = [
+                (stage, f"{video}: {cause}" if video else cause)
+                for stage, video, cause in dict.fromkeys([*runner.failures, *earlier])
+            ]
             files.write_bytes(url, self._render(stages, failures))
 
         return keyed_job(f"{store}/reports", key, work, suffix=".html")

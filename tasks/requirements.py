@@ -9,7 +9,7 @@ from sta_core import limits
 from sta_core.affordances.database import Database, read_database
 from sta_core.classes import Classes
 from sta_core.encoders.hub import EGOVLP_TOKENIZER, SMALL_FILES, model_folder
-from sta_core.errors import StaError, noting, raise_faults
+from sta_core.errors import BadVideos, StaError, noting, raise_bad_videos, raise_faults
 from sta_core.settings.loading import describe, load_settings, stated_keys
 from sta_core.settings.models import (
     EGOVLP,
@@ -36,10 +36,17 @@ S = TypeVar("S")
 
 def require_all(*finders: Callable[[], Any]) -> list[Any]:
     """Their results, or one error that names everything that is lacking."""
-    found, faults = [], list[str]()
+    found, faults, bad_videos = [], list[str](), None
     for find in finders:
         with noting(faults):
-            found.append(find())
+            try:
+                found.append(find())
+            except BadVideos as error:
+                bad_videos = error
+                raise
+    # A flow can go on without some videos, if they are all that it lacks.
+    if bad_videos and len(faults) == 1:
+        raise bad_videos
     raise_faults("Nothing was run", faults)
     return found
 
@@ -50,18 +57,18 @@ def require_labels(space: Workspace) -> None:
 
 
 def check_resolution(space: Workspace, shards: list[Shard], model: StaformerSettings) -> None:
+    if space.settings.frames.upscale:
+        return
     small = {
-        shard.video.url: shard.video.file_size
-        for shard in shards
-        if still_view(model).scale(*shard.video.file_size) > 1
+        video.video: "{} is {}x{}".format(video.url, *video.file_size)
+        for video in {shard.video for shard in shards}
+        if still_view(model).scale(*video.file_size) > 1
     }
-    if small and not space.settings.frames.upscale:
-        url, (width, height) = next(iter(small.items()))
-        raise StaError(
-            f"{len(small)} of the videos are smaller than STAformer's still of {model.still_size} "
-            f"pixels, which costs accuracy: {url} is {width}x{height}. "
-            "Ingest larger copies, or set frames.upscale=true."
-        )
+    cure = "Ingest a larger copy, or set frames.upscale=true, which costs accuracy."
+    raise_bad_videos(
+        f"These videos are smaller than STAformer's still of {model.still_size} pixels",
+        {video: f"{size}, too small. {cure}" for video, size in small.items()},
+    )
 
 
 def find_staformer(space: Workspace) -> Weights[StaformerSettings]:
@@ -75,7 +82,8 @@ def find_ensemble(space: Workspace) -> list[Weights[StaformerSettings]]:
     """The main STAformer, and then the others. Only their classes must agree."""
     members = [find_staformer(space)]
     for url in space.settings.weights.ensemble:
-        members.append(read_weights(files.absolute(url), "staformer", StaformerSettings))
+        weights = read_weights(files.absolute(url), "staformer", StaformerSettings)
+        members.append(space.used.model(f"staformer {len(members) + 1}", weights))
         if difference := members[0].classes.difference(members[-1].classes):
             raise StaError(f"{url} has other classes than {members[0].location}: {difference}")
     return members
@@ -94,7 +102,7 @@ def find_egovlp(space: Workspace, way_round: str) -> Weights[EgoVlpSettings]:
         raise StaError(
             f"There are no EgoVLPv2 weights at {url or space.store}. Run `{cure}`, or {way_round}."
         )
-    return read_weights(url, EGOVLP, EgoVlpSettings)
+    return space.used.model(EGOVLP, read_weights(url, EGOVLP, EgoVlpSettings))
 
 
 class Start(NamedTuple):
@@ -123,7 +131,7 @@ def _start_from_checkpoint(space: Workspace, chosen: str) -> Start:
     """Its own settings hold, but for those that the user states."""
     if not files.exists(url := files.absolute(chosen)):
         raise StaError(f"There are no weights to start from at {url}")
-    weights = read_weights(url, "staformer", StaformerSettings)
+    weights = space.used.model("start", read_weights(url, "staformer", StaformerSettings))
     settings = load_settings(*space.layers, base=Settings(staformer=weights.settings)).staformer
     for name in ("image_encoder", "video_encoder"):
         if (asked := getattr(settings, name)) != (held := getattr(weights.settings, name)):
@@ -133,7 +141,7 @@ def _start_from_checkpoint(space: Workspace, chosen: str) -> Start:
 
 def find_siamese(space: Workspace) -> Weights[SiameseSettings]:
     if (settings := space.settings.siamese).head == "cosine":
-        return pretrained(settings.trunk, settings)
+        return space.used.model("zones", pretrained(settings.trunk, settings))
     way_round = ", or `sta import zones FILE`, or set siamese.head=cosine"
     return _trained(space, "zones", "siamese", SiameseSettings, way_round)
 
@@ -145,16 +153,16 @@ def find_encoder(space: Workspace) -> Weights[EncoderSettings]:
         egovlp = find_egovlp(space, "choose another encoder.model")
         model_folder(EGOVLP_TOKENIZER, SMALL_FILES)
         return Weights(egovlp.location, egovlp.digest, settings)
-    return pretrained(settings.model, settings)
+    return space.used.model("encoder", pretrained(settings.model, settings))
 
 
 def find_detector(space: Workspace) -> Weights[DetectorSettings]:
     if table := space.settings.hotspots.detections:
         url, sized = files.absolute(table), replace(space.settings.detector, model=IMPORTED)
-        return Weights(url, whole_digest(url, limits.TABLE_BYTES), sized)
+        return space.used.model("hands", Weights(url, whole_digest(url, limits.TABLE_BYTES), sized))
     if (settings := space.settings.detector).model == TRAINED:
         return _trained(space, "hands", "detector", DetectorSettings)
-    return pretrained(settings.model, settings)
+    return space.used.model("hands", pretrained(settings.model, settings))
 
 
 def detector_name(detector: Weights[DetectorSettings]) -> str:
@@ -184,6 +192,7 @@ def find_memory(space: Workspace) -> tuple[Database, Weights[EncoderSettings]]:
             f"({encoder.settings.model}) differs in weights or settings. "
             f"Use the same, or run {cure}."
         )
+    space.used.database = {"location": url, "key": database.key}
     return database, encoder
 
 
@@ -222,7 +231,7 @@ def _trained(
         )
     weights = read_weights(url, name, kind)
     _honour(space, section, weights.settings, url, cure)
-    return weights
+    return space.used.model(name, weights)
 
 
 def _honour(space: Workspace, section: str, actual: Any, url: str, cure: str) -> None:

@@ -30,9 +30,13 @@ def predictions_job(
     classes: Classes,
     trained_on: dict[str, int],
 ) -> Job:
-    header = {"classes": classes, "trained_on": trained_on}
+    """`uids` are all that it answers for. Those of skipped videos count as empty."""
+    header: dict[str, Any] = {"classes": classes, "trained_on": trained_on}
+    key: tuple[Any, ...] = (VERSION, [job.key for job in fused], header)
+    if space.skipped:
+        header["missing"], key = sorted(space.skipped), (*key, uids)
     work = partial(_gather, [job.url for job in fused], uids, header)
-    return keyed_job(f"{space.store}/predictions", (VERSION, [j.key for j in fused], header), work)
+    return keyed_job(f"{space.store}/predictions", key, work)
 
 
 def scored_labels(space: Workspace, split: str) -> pl.DataFrame:
@@ -61,7 +65,7 @@ def submission_job(space: Workspace, predictions: Job, uids: list[str], classes:
 def annotations_job(space: Workspace, split: str, classes: Classes) -> Job:
     manifest = space.manifest
     tables = (
-        manifest.videos.drop("url", "stamp", "times"),
+        manifest.videos.drop("url", "stamp", "identity", "times"),
         manifest.samples_of(split),
         manifest.labels_of(split),
     )

@@ -1,6 +1,7 @@
 """Builders that several test files share."""
 
 import json
+import shutil
 from fractions import Fraction
 from pathlib import Path
 
@@ -9,10 +10,12 @@ import numpy as np
 import polars as pl
 import pytest
 
+from sta_core.datasets.folder import ingest_videos
 from sta_core.settings.training import TrainingSettings
 from sta_core.store.schemas import LABELS, PREDICTIONS, VIDEOS
 from sta_core.training.journal import Journal
 from sta_core.training.loop import Lesson, Trainer
+from sta_core.video import read_frames
 from sta_flows.commands import perform
 from sta_tasks.jobs import Runner
 
@@ -28,6 +31,38 @@ def inline(command, store, *settings, manifest=None, base=TINY, **named):
     """A flow's wiring and jobs, in this process, without Prefect or Dask."""
     request = {"command": command, "store": str(store), "settings": [*base, *settings]}
     return perform({**request, "manifest": str(manifest or ""), **named}, Runner())
+
+
+class Library:
+    """Videos cut from the tiny demo's, each with two samples."""
+
+    def __init__(self, demo, folder, count):
+        self.videos, self.manifest, self.store = (
+            folder / n for n in ("videos", "manifest", "models")
+        )
+        self._frames = read_frames(next(Path(demo.world).glob("v2/full_scale/*val*")), range(400))
+        for name in ("weights", "database"):
+            shutil.copytree(demo.store / name, self.store / name)
+        for number in range(count):
+            self.write(f"v{number}", number)
+        self.ingest()
+
+    def write(self, name, content):
+        """Equal numbers give equal videos."""
+        frames = self._frames[content * 5 :][:40]
+        return Path(
+            write_video(self.videos / f"{name}.mp4", frames, options={"preset": "ultrafast"})
+        )
+
+    def ingest(self):
+        ingest_videos(str(self.videos), 0.6).save(str(self.manifest))
+
+    def run(self, *settings, command="run"):
+        return inline(command, self.store, *settings, manifest=self.manifest)
+
+
+def predictions_of(result):
+    return PREDICTIONS.read(result["outputs"]["predictions"])
 
 
 def computed(result):
@@ -83,7 +118,8 @@ def prediction_table(rows):
 
 def video_table(**changes_by_video):
     sizes = {"width": 160, "height": 48, "file_width": 160, "file_height": 48}
-    usual = {**sizes, "url": "", "stamp": "", "fps": 30.0, "frames": 100, "times": [], "offset": 0}
+    usual = {**sizes, **dict.fromkeys(("url", "stamp", "identity"), "")}
+    usual |= {"fps": 30.0, "frames": 100, "times": [], "offset": 0}
     rows = [
         {**usual, "video": video, "recording": video, **changes}
         for video, changes in changes_by_video.items()

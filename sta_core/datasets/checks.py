@@ -1,6 +1,7 @@
 """The checks that end every ingest. Rows carry `where`: the file and row that they came from."""
 
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
@@ -48,7 +49,9 @@ def checked(draft: Manifest, source: str, faults: list[str]) -> Manifest:
     counts = {**draft.counts, "boxes clipped to the frame": len(labels.filter(overshoot() > 0))}
     labels = labels.with_columns(corner.clip(0, side) for corner, side in _CORNERS_AND_SIDES)
     draft = replace(draft, labels=labels)
-    tables = {table.name: table.frame(getattr(draft, table.name)) for table in TABLES}
+    tables: dict[str, Any] = {
+        table.name: table.frame(getattr(draft, table.name)) for table in TABLES
+    }
     return Manifest(**tables, classes=draft.classes, counts={k: n for k, n in counts.items() if n})
 
 

@@ -1,5 +1,6 @@
 """Make a manifest from a user's own videos, with optional tables of labels and narrations."""
 
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -9,11 +10,12 @@ from sta_core.classes import Classes
 from sta_core.datasets.checks import breaches, checked, sample_uid
 from sta_core.datasets.ego4d_files import read_annotations
 from sta_core.datasets.manifest import Manifest, Video, videos_in, with_frames
-from sta_core.datasets.sources import SUFFIXES, Found, by_path, find_videos, probe_all
+from sta_core.datasets.sources import SUFFIXES, Found, by_path, find_videos, probe_readable
 from sta_core.datasets.spreadsheets import Column, read_table
 from sta_core.errors import StaError
 from sta_core.store import files
-from sta_core.store.schemas import BOX, LABELS, NARRATIONS
+from sta_core.store.keys import keyed_url
+from sta_core.store.schemas import BOX, LABELS, NARRATIONS, VIDEOS
 
 SPLITS = ("train", "val", "test")
 OBJECT_COLUMNS = {
@@ -41,6 +43,7 @@ def ingest_videos(
     narrations: str | None = None,
     classes: str | None = None,
     reuse: str | None = None,
+    skip_unreadable: bool = False,
 ) -> Manifest:
     """The samples are the rows of `labels`, or else unlabelled test samples `every` seconds apart.
 
@@ -60,7 +63,9 @@ def ingest_videos(
     if labels:
         rows = _rows(labels, LABEL_COLUMNS, found, faults)
         found = {video: found[video] for video in rows["video"].unique()}
-    videos = probe_all(found, reuse, faults)
+    videos, unreadable = probe_readable(found, reuse)
+    if not skip_unreadable or videos.is_empty():
+        faults += unreadable.values()
     if labels:
         rows = _place(
             rows.join(videos, on="video", how="semi", maintain_order="left"), videos, faults
@@ -73,7 +78,26 @@ def ingest_videos(
             LABELS.frame().with_columns(where=pl.lit("")),
         )
     said = said.join(videos, on="video", how="semi", maintain_order="left")
-    return checked(Manifest(videos, samples, objects, said, classes=names), source, faults)
+    manifest = checked(Manifest(videos, samples, objects, said, classes=names), source, faults)
+    tables = {"labels": labels, "narrations": narrations, "classes": classes}
+    origin = {name: files.absolute(url) for name, url in tables.items() if url}
+    return replace(
+        manifest, origin={"source": source, "every": every, **origin}, unreadable=unreadable
+    )
+
+
+def rescanned(manifest: Manifest, url: str, store: str) -> Manifest:
+    """The folder as it is now. The manifest at `url` stays as it is: other runs may be reading it.
+
+    Any other dataset's videos are fixed by its annotations.
+    """
+    if not manifest.origin:
+        return manifest
+    probes = keyed_url(f"{store}/probes", manifest.origin["source"], suffix="")
+    reuse = probes if VIDEOS.wrote(table := f"{probes}/{VIDEOS.name}.parquet") else url
+    current = ingest_videos(**manifest.origin, reuse=reuse, skip_unreadable=True)
+    VIDEOS.write(table, current.videos)
+    return current
 
 
 def _regular_samples(videos: pl.DataFrame, every: float) -> pl.DataFrame:

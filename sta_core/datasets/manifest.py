@@ -28,6 +28,7 @@ class Video:
     """One file. Boxes are in `width` x `height`, which a reduced copy's own size is not.
 
     A clip starts at frame `offset` of its `recording`; any other file is its own recording.
+    `identity` is that of its content.
     """
 
     video: str
@@ -39,6 +40,7 @@ class Video:
     file_size: tuple[int, int]
     recording: str
     offset: int = 0
+    identity: str = ""
 
     @property
     def extent(self) -> np.ndarray:
@@ -54,6 +56,7 @@ def videos_in(table: pl.DataFrame) -> dict[str, Video]:
             file_size=(row["file_width"], row["file_height"]),
             recording=row["recording"],
             offset=row["offset"],
+            identity=row["identity"],
         )
         for row in table.iter_rows(named=True)
     }
@@ -88,7 +91,11 @@ def _converted(
 
 @dataclass(frozen=True, eq=False)
 class Manifest:
-    """`counts` says what ingest changed or dropped, by rule."""
+    """`counts` says what ingest changed or dropped, by rule.
+
+    `origin` has the arguments of `ingest_videos`, if that made it. `unreadable` says why a rescan
+    left videos out, and is not saved.
+    """
 
     videos: pl.DataFrame
     samples: pl.DataFrame
@@ -97,6 +104,8 @@ class Manifest:
     hand_labels: pl.DataFrame = field(default_factory=HAND_LABELS.frame)
     classes: Classes = field(default_factory=Classes)
     counts: dict[str, int] = field(default_factory=dict)
+    origin: dict[str, Any] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)
 
     def splits(self) -> dict[str, int]:
         return dict(sorted(self.samples["split"].value_counts().iter_rows()))
@@ -134,19 +143,16 @@ class Manifest:
             if files.exists(url := f"{folder}/{table.name}.parquet") and not table.wrote(url):
                 raise StaError(f"{url} is not a manifest's, and would be lost. Use another folder.")
         # The index goes first and comes back last, so a half-replaced manifest never opens.
-        filesystem, index = files.locate(f"{folder}/{INDEX}")
-        if filesystem.exists(index):
+        if files.exists(index := f"{folder}/{INDEX}"):
             if not files.exists(f"{folder}/{SAMPLES.name}.parquet"):
                 raise StaError(
                     f"{index} is not a manifest's, and would be lost. Use another folder."
                 )
-            filesystem.rm_file(index)
+            files.remove(index)
         for table in TABLES:
             table.write(f"{folder}/{table.name}.parquet", getattr(self, table.name))
-        files.write_json(
-            f"{folder}/{INDEX}",
-            {"version": FORMAT_VERSION, "classes": self.classes, "counts": self.counts},
-        )
+        about = {"classes": self.classes, "counts": self.counts, "origin": self.origin}
+        files.write_json(index, {"version": FORMAT_VERSION, **about})
 
     @classmethod
     def load(cls, folder: str) -> "Manifest":
@@ -154,5 +160,8 @@ class Manifest:
             raise StaError(f"{folder} is not a manifest. Make one with `sta ingest`.")
         index = files.read_json(f"{folder}/{INDEX}")
         check_version(folder, index["version"], FORMAT_VERSION)
-        tables = {table.name: table.read(f"{folder}/{table.name}.parquet") for table in TABLES}
-        return cls(**tables, classes=Classes.from_lists(index["classes"]), counts=index["counts"])
+        tables: dict[str, Any] = {
+            table.name: table.read(f"{folder}/{table.name}.parquet") for table in TABLES
+        }
+        classes = Classes.from_lists(index["classes"])
+        return cls(**tables, classes=classes, counts=index["counts"], origin=index["origin"])

@@ -13,6 +13,8 @@ import polars as pl
 from sta_core.errors import StaError
 from sta_core.progress import progress
 from sta_core.store import files
+from sta_core.store.faults import Outage, patiently
+from sta_core.store.keys import content_identity
 from sta_core.store.schemas import VIDEOS
 from sta_core.video.decode import probe
 
@@ -54,6 +56,13 @@ def find_videos(folder: str, identify: Callable[[PurePosixPath], str]) -> Found:
 
 def probe_all(found: Found, reuse: str | None, faults: list[str]) -> pl.DataFrame:
     """The videos table. A file that is unchanged since the manifest `reuse` is not opened again."""
+    videos, unreadable = probe_readable(found, reuse)
+    faults += unreadable.values()
+    return videos
+
+
+def probe_readable(found: Found, reuse: str | None) -> tuple[pl.DataFrame, dict[str, str]]:
+    """As `probe_all`, with why each of the others was left out."""
     known = _known(reuse)
 
     def describe(video: str) -> dict[str, Any] | str:
@@ -61,21 +70,23 @@ def probe_all(found: Found, reuse: str | None, faults: list[str]) -> pl.DataFram
             return f"video {video} has several files: {', '.join(f.url for f in found[video])}"
         (file,) = found[video]
         try:
-            facts = known.get(file) or _facts(file)
+            facts = known.get(file) or patiently(lambda: _facts(file))
+        except Outage:
+            raise
         except StaError as error:
             return str(error)
         size = {"width": facts["file_width"], "height": facts["file_height"]}
         return {**facts, **size, "video": video, "recording": video, "offset": 0}
 
-    rows = []
+    rows, unreadable, names = [], {}, sorted(found)
     with ThreadPoolExecutor() as pool, progress("probe", len(found), "videos") as bar:
-        for result in pool.map(describe, sorted(found)):
+        for name, result in zip(names, pool.map(describe, names), strict=True):
             if isinstance(result, str):
-                faults.append(result)
+                unreadable[name] = result
             else:
                 rows.append(result)
             bar.update()
-    return VIDEOS.frame({name: [row[name] for row in rows] for name in VIDEOS.columns})
+    return VIDEOS.frame({name: [row[name] for row in rows] for name in VIDEOS.columns}), unreadable
 
 
 def with_full_sizes(videos: pl.DataFrame, sizes: Mapping[str, tuple[int, int]]) -> pl.DataFrame:
@@ -97,7 +108,7 @@ def shape_faults(videos: pl.DataFrame) -> list[str]:
 
 
 def _facts(file: File) -> dict[str, Any]:
-    facts = asdict(probe(file.url))
+    facts = {**asdict(probe(file.url)), "identity": content_identity(file.url)}
     return {**facts, **file._asdict(), "file_width": facts["width"], "file_height": facts["height"]}
 
 

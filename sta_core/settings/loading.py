@@ -11,7 +11,7 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from sta_core import limits
-from sta_core.errors import StaError, invalid
+from sta_core.errors import StaError, invalid, refuse_credentials
 from sta_core.settings.pipeline import Settings
 from sta_core.store.files import read_bytes
 
@@ -60,6 +60,7 @@ def describe(section: Any, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
 
 
 def _read_layer(layer: str) -> Any:
+    refuse_credentials(layer)
     if override := OVERRIDE.fullmatch(layer):
         key, text = override.groups()
         return {key: _parse(text, layer) if text.startswith("[") else text}
@@ -94,6 +95,7 @@ def _merge(values: dict[str, Any], changes: Any, layer: str, prefix: str = "") -
         if isinstance(values[key], dict):
             keys += _merge(values[key], {rest: value} if rest else value, layer, f"{prefix}{key}.")
         else:
+            refuse_credentials(str(value))
             values[key] = value
             keys.append(prefix + key)
     return keys

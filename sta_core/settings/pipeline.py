@@ -141,13 +141,26 @@ class WorldSettings(Section):
 
 
 @dataclass(frozen=True)
+class ClusterSettings(Section):
+    address: str = setting("", "A Dask scheduler to use; empty starts a cluster on this machine")
+    wait_seconds: float = setting(
+        300.0, "How long a stage waits for a worker that can serve it", ge=0
+    )
+
+
+@dataclass(frozen=True)
 class Settings(Section):
     seed: int = setting(0, "Seeds training, sampling and the demo's world", ge=0, lt=2**32)
     split: Literal["auto", "train", "val", "test"] = setting(
         "auto", "Split to predict. `auto` is val, else test; for `sta submit`, test"
     )
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "`auto` is CUDA where there is one")
-    workers: int = setting(0, "Dask workers; 0 means one a core, up to 8", ge=0)
+    workers: int = setting(0, "CPU workers on a machine; 0 means one a core, up to 8", ge=0)
+    rescan: bool = setting(False, "List the folder of `sta ingest videos` again before the run")
+    allow_incomplete: bool = setting(
+        False, "Write predictions, a submission or a database even if some videos failed"
+    )
+    cluster: ClusterSettings = ClusterSettings()
     frames: FrameSettings = FrameSettings()
     staformer: StaformerSettings = StaformerSettings()
     candidates: CandidateSettings = CandidateSettings()

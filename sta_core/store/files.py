@@ -3,12 +3,14 @@
 import codecs
 import glob
 import os
+import posixpath
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import gettempdir
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 from uuid import uuid4
 
 import orjson
@@ -16,12 +18,23 @@ from fsspec import AbstractFileSystem, url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 from sta_core import limits
-from sta_core.errors import StaError
+from sta_core.errors import StaError, refuse_credentials
+from sta_core.store.faults import explained, patiently
 
+T = TypeVar("T")
 STAMP_FACTS = ("size", "mtime", "created", "ETag", "etag")
+MOST_LISTINGS = 8
+
+
+class Listed(NamedTuple):
+    """`stamp` changes when the file does."""
+
+    size: int
+    stamp: str
 
 
 def locate(url: str) -> tuple[AbstractFileSystem, str]:
+    refuse_credentials(url)
     try:
         # Cached listings never expire, and would hide what other processes write.
         return url_to_fs(url, use_listings_cache=False)
@@ -40,23 +53,68 @@ def absolute(url: str | os.PathLike[str]) -> str:
     return local_path(url) or url.rstrip("/")
 
 
+def request(verb: str, url: str, action: Callable[[AbstractFileSystem, str], T]) -> T:
+    """`action(filesystem, path)`, with its errors explained and its passing faults waited out."""
+
+    def once() -> T:
+        with explained(verb, url):
+            return action(*locate(url))
+
+    return patiently(once)
+
+
 def exists(url: str) -> bool:
-    filesystem, path = locate(url)
-    return filesystem.exists(path)
+    return request("read", url, _kind) is not None
 
 
 def is_folder(url: str) -> bool:
-    filesystem, path = locate(url)
-    return filesystem.isdir(path)
+    return request("read", url, _kind) == "directory"
+
+
+def listing(folder: str) -> dict[str, Listed]:
+    """One listing, by name. A missing folder is empty."""
+
+    def entries(filesystem: AbstractFileSystem, path: str) -> list[dict[str, Any]]:
+        try:
+            return filesystem.ls(path, detail=True)
+        except FileNotFoundError:
+            return []
+
+    return {
+        info["name"].rsplit("/", 1)[-1]: Listed(info["size"], _stamp(info))
+        for info in request("list", folder, entries)
+    }
 
 
 def names_in(folder: str) -> set[str]:
-    """One listing. A missing folder is empty."""
-    filesystem, path = locate(folder)
-    try:
-        return {entry.rsplit("/", 1)[-1] for entry in filesystem.ls(path, detail=False)}
-    except FileNotFoundError:
-        return set()
+    return set(listing(folder))
+
+
+def stamp_of(url: str) -> str:
+    """A link has its target's."""
+    target = os.path.realpath(path) if (path := local_path(url)) else url
+    return _stamp(request("read", url, lambda filesystem, _: filesystem.info(target)))
+
+
+def stamps(urls: Sequence[str]) -> dict[str, str]:
+    """The stamps of those that exist. Remote files take a few listings, not a request each."""
+    found, remote = {}, defaultdict(set)
+    for url in urls:
+        if path := local_path(url):
+            if os.path.exists(path):
+                found[url] = stamp_of(url)
+        else:
+            remote[tuple(url.split("/")[:3])].add(url.rpartition("/")[0])
+    for (protocol, *_), folders in remote.items():
+        if len(folders) <= MOST_LISTINGS:
+            for folder in folders:
+                found |= {f"{folder}/{name}": each.stamp for name, each in listing(folder).items()}
+        else:
+            root = (
+                f"{protocol}//{posixpath.commonpath(each.partition('//')[2] for each in folders)}"
+            )
+            found |= {f"{root}/{name}": stamp for name, stamp in files_under(root, ("",)).items()}
+    return found
 
 
 def files_under(folder: str, suffixes: tuple[str, ...]) -> dict[str, str]:
@@ -68,9 +126,9 @@ def files_under(folder: str, suffixes: tuple[str, ...]) -> dict[str, str]:
         wanted = (p for p in paths if p.lower().endswith(suffixes) and os.path.isfile(p))
         found = {path: filesystem.info(os.path.realpath(path)) for path in wanted}
     else:
-        found = filesystem.find(root, detail=True)
+        found = request("list", folder, lambda remote, path: remote.find(path, detail=True))
     return {
-        path[len(root) :].lstrip("/"): str([info.get(fact) for fact in STAMP_FACTS])
+        path[len(root) :].lstrip("/"): _stamp(info)
         for path, info in sorted(found.items())
         if path.lower().endswith(suffixes)
     }
@@ -80,22 +138,21 @@ def files_under(folder: str, suffixes: tuple[str, ...]) -> dict[str, str]:
 def reading(url: str, limit: int | None = None) -> Iterator[BinaryIO]:
     """A file of more than `limit` bytes is refused before any of it is read."""
     filesystem, path = locate(url)
-    try:
+    with explained("read", url):
         if limit and (size := filesystem.size(path)) > limit:
             raise StaError(
                 f"{url} has {size >> 20} MiB; the limit for such a file is {limit >> 20}"
             )
         with filesystem.open(path, "rb") as file:
             yield file
-    except FileNotFoundError as error:
-        raise StaError(f"{url} does not exist") from error
-    except OSError as error:
-        raise StaError(f"Cannot read {url}: {error.strerror or error}") from error
 
 
 def read_bytes(url: str, limit: int | None = None) -> bytes:
-    with reading(url, limit) as file:
-        return file.read()
+    def once() -> bytes:
+        with reading(url, limit) as file:
+            return file.read()
+
+    return patiently(once)
 
 
 @contextmanager
@@ -104,17 +161,19 @@ def writing(url: str) -> Iterator[Path]:
     filesystem, path = locate(url)
     is_local = isinstance(filesystem, LocalFileSystem)
     partial = Path(Path(path).parent if is_local else gettempdir(), f".{uuid4().hex}.partial")
-    try:
+    with explained("write", url):
         partial.parent.mkdir(parents=True, exist_ok=True)
         partial.touch(0o666 if is_local else 0o600)
-    except OSError as error:
-        raise StaError(f"Cannot write {url}: {error.strerror}") from error
     try:
         yield partial
         if is_local:
-            partial.replace(path)
+            with explained("write", url), partial.open("rb") as file:
+                # Otherwise a machine that loses power may keep the name and not the content.
+                os.fsync(file)
+                partial.replace(path)
         else:
-            filesystem.put_file(str(partial), path)  # An object appears once its upload ends.
+            # An object appears once its upload ends.
+            request("write", url, lambda remote, path: remote.put_file(str(partial), path))
     finally:
         partial.unlink(missing_ok=True)
 
@@ -125,13 +184,21 @@ def write_bytes(url: str, data: bytes) -> None:
 
 
 def copy(source: str, target: str) -> None:
-    with reading(source) as file, writing(target) as partial, partial.open("wb") as copied:
-        shutil.copyfileobj(file, copied)
+    def once() -> None:
+        with reading(source) as file, writing(target) as partial, partial.open("wb") as copied:
+            shutil.copyfileobj(file, copied)
+
+    patiently(once)
 
 
 def remove(url: str) -> None:
-    filesystem, path = locate(url)
-    filesystem.rm_file(path)
+    """Another run may have removed it already."""
+
+    def remove_file(filesystem: AbstractFileSystem, path: str) -> None:
+        with suppress(FileNotFoundError):
+            filesystem.rm_file(path)
+
+    request("remove", url, remove_file)
 
 
 def read_json(url: str) -> Any:
@@ -143,3 +210,17 @@ def read_json(url: str) -> Any:
 
 def write_json(url: str, value: Any) -> None:
     write_bytes(url, orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY))
+
+
+def _kind(filesystem: AbstractFileSystem, path: str) -> str | None:
+    """fsspec's own `exists` and `isdir` take any error for a no."""
+    if isinstance(filesystem, LocalFileSystem):
+        return "directory" if os.path.isdir(path) else "file" if os.path.exists(path) else None
+    try:
+        return filesystem.info(path)["type"]
+    except FileNotFoundError:
+        return None
+
+
+def _stamp(info: dict[str, Any]) -> str:
+    return " ".join([str(info[fact]) for fact in STAMP_FACTS if fact in info])

@@ -5,9 +5,9 @@ from typing import Any
 
 import orjson
 import polars as pl
+from fsspec import AbstractFileSystem
 
-from sta_core.errors import StaError
-from sta_core.store.files import locate, reading
+from sta_core.store.files import reading, request
 
 SAMPLED_BLOCKS = 16
 BLOCK_BYTES = 64 * 1024
@@ -25,11 +25,11 @@ def table_key(table: pl.DataFrame) -> str:
 
 def content_identity(url: str) -> str:
     """A file's size and a hash of blocks spread over it. Moving the file does not change it."""
-    filesystem, path = locate(url)
-    try:
-        size = filesystem.size(path)
-    except FileNotFoundError as error:
-        raise StaError(f"{url} does not exist") from error
+    return request("read", url, _sampled_key)
+
+
+def _sampled_key(filesystem: AbstractFileSystem, path: str) -> str:
+    size = filesystem.size(path)
     if size <= SAMPLED_BLOCKS * BLOCK_BYTES:
         blocks = [filesystem.cat_file(path)]
     else:

@@ -25,6 +25,7 @@ VIDEOS = Table(
         "file_width": INT,
         "file_height": INT,
         "stamp": TEXT,
+        "identity": TEXT,
         "recording": TEXT,
         "offset": INT,
     },
@@ -94,3 +95,6 @@ CANDIDATES = Table(
     },
 )
 PREDICTIONS = Table("predictions", {**_INTERACTION, "score": FLOAT})
+
+LEDGER = Table("ledger", {"path": TEXT, "size": INT, "stamp": TEXT, "checksum": INT})
+INVENTORY = Table("inventory", {"path": TEXT, "identity": TEXT})

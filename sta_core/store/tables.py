@@ -1,5 +1,6 @@
 """Parquet tables with a declared schema, a format version and checksums."""
 
+import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,11 +14,17 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sta_core.errors import StaError
-from sta_core.store.files import locate, writing
+from sta_core.errors import StaError, raise_faults
+from sta_core.store.faults import Outage, explained, patiently
+from sta_core.store.files import locate, read_bytes, writing
+from sta_core.store.seal import BrokenSeal, checked_footer, seal
 
 HEADER_KEY = b"sta"
 Rows = pl.DataFrame | Mapping[str, Any]
+
+
+class Damaged(StaError):
+    """The file was reached, and its bytes are not a whole table."""
 
 
 @dataclass(frozen=True)
@@ -52,48 +59,77 @@ class Table:
         """Each call of the function that it gives writes a row group, and keeps none of it."""
         stamp = orjson.dumps({**(header or {}), "table": self.name, "version": self.version})
         schema = self.schema.with_metadata({HEADER_KEY: stamp})
-        with (
-            writing(url) as partial,
-            pq.ParquetWriter(
-                partial, schema, write_page_checksum=True, **parquet_options
-            ) as writer,
-        ):
-            yield lambda rows: writer.write_table(self._arrow(rows))
+        with writing(url) as partial:
+            options = {"write_page_checksum": True, **parquet_options}
+            with pq.ParquetWriter(partial, schema, **options) as writer:
+                yield lambda rows: writer.write_table(self._arrow(rows))
+            seal(partial)
 
     @contextmanager
     def open(self, url: str, footer: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
-        """`footer`, from an earlier opening, saves reading and checking it again."""
+        """To read parts of it. `footer`, from an earlier opening, saves reading that again."""
         filesystem, path = locate(url)
-        try:
-            # Parquet asks for exact ranges. s3fs would read 50 MiB ahead of each.
-            with filesystem.open(path, "rb", cache_type="none") as source:
-                file = pq.ParquetFile(source, metadata=footer, page_checksum_verification=True)
-                if footer is None:
-                    self._check(url, file)
-                yield file
-        except FileNotFoundError as error:
-            raise StaError(f"{url} does not exist") from error
-        except (pa.ArrowException, OSError) as error:
-            raise StaError(f"Cannot read {url} as a {self.name} table: {error}") from error
+        # Parquet asks for exact ranges. s3fs would read 50 MiB ahead of each.
+        with (
+            explained("read", url),
+            filesystem.open(path, "rb", cache_type="none") as source,
+            self._noticing_damage(url),
+        ):
+            known = footer or pq.read_metadata(pa.BufferReader(checked_footer(source)))
+            file = pq.ParquetFile(source, metadata=known, page_checksum_verification=True)
+            if footer is None:
+                self._check(url, file)
+            yield file
 
     def read(self, url: str, columns: Sequence[str] = ()) -> pl.DataFrame:
         schema = pa.schema(self.schema.field(name) for name in columns or self.columns)
-        with self.open(url) as file:
+        data = read_bytes(url)
+        with self._noticing_damage(url):
+            checked_footer(io.BytesIO(data), whole=True)
+            file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
+            self._check(url, file)
             return pl.DataFrame(file.read(schema.names).cast(schema))
 
     def read_all(self, urls: Sequence[str]) -> pl.DataFrame:
+        """Names every damaged one, so that all are made again in one round."""
+        faults = []
+
+        def read(url: str) -> pl.DataFrame:
+            try:
+                return self.read(url)
+            except Damaged as error:
+                faults.append(str(error))
+                return self.frame()
+
         with ThreadPoolExecutor() as pool:
-            return pl.concat(pool.map(self.read, urls))
+            tables = list(pool.map(read, urls))
+        raise_faults(f"Cannot gather the {self.name} tables", sorted(faults))
+        return pl.concat(tables)
 
     def header(self, url: str) -> dict[str, Any]:
-        with self.open(url) as file:
-            return _header(file)
+        def once() -> dict[str, Any]:
+            with self.open(url) as file:
+                return _header(file)
+
+        return patiently(once)
 
     def wrote(self, url: str) -> bool:
         try:
             return self.header(url).get("table") == self.name
+        except Outage:
+            raise
         except StaError:
             return False
+
+    @contextmanager
+    def _noticing_damage(self, url: str) -> Iterator[None]:
+        try:
+            yield
+        except (BrokenSeal, pa.ArrowException, OSError) as error:
+            # Arrow's complaints about content are bare OSErrors, without a filesystem's errno.
+            if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
+                raise
+            raise Damaged(f"Cannot read {url} as a {self.name} table: {error}") from error
 
     def _check(self, url: str, file: pq.ParquetFile) -> None:
         if missing := [name for name in self.columns if name not in file.schema_arrow.names]:

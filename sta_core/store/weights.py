@@ -46,26 +46,32 @@ class Weights(Generic[S]):
 
 
 def latest(folder: str) -> str | None:
-    pointer = f"{folder}/latest.json"
-    return f"{folder}/{files.read_json(pointer)['file']}" if files.exists(pointer) else None
+    if not files.exists(url := f"{folder}/latest.json"):
+        return None
+    pointer = files.read_json(url)
+    if isinstance(pointer, dict) and isinstance(pointer.get("version"), int):
+        check_version(url, pointer["version"], FORMAT_VERSION)
+        if isinstance(name := pointer.get("file"), str) and Path(name).name == name:
+            return f"{folder}/{name}"
+    raise StaError(f"{url} must have a `version`, and as `file` the name of a file beside it")
 
 
 def mark_latest(url: str) -> None:
     """Call once the file is whole."""
     folder, name = url.rsplit("/", 1)
     if latest(folder) != url:
-        files.write_json(f"{folder}/latest.json", {"file": name})
+        files.write_json(f"{folder}/latest.json", {"version": FORMAT_VERSION, "file": name})
 
 
 def read_weights(url: str, model: str, kind: type[S]) -> Weights[S]:
-    filesystem, path = files.locate(url)
+    def read(start: int, end: int) -> bytes:
+        return files.request("read", url, lambda fs, path: fs.cat_file(path, start=start, end=end))
+
+    length = int.from_bytes(read(0, 8), "little")
     try:
-        length = int.from_bytes(filesystem.cat_file(path, 0, 8), "little")
-        text = filesystem.cat_file(path, 8, 8 + min(length, MAX_HEADER_BYTES))
+        text = read(8, 8 + min(length, MAX_HEADER_BYTES))
         header = orjson.loads(orjson.loads(text)["__metadata__"][HEADER_KEY])
-    except FileNotFoundError as error:
-        raise StaError(f"{url} does not exist") from error
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError) as error:
         raise StaError(
             f"{url} is not a weights file of this pipeline. `sta import` converts the authors'."
         ) from error

@@ -1,14 +1,14 @@
 """Cut samples into shards, and say which stored frames a view of a shard needs."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from sta_core.datasets.manifest import Video, videos_in, with_times
-from sta_core.errors import raise_faults
+from sta_core.errors import raise_bad_videos
 from sta_core.store import files
 from sta_core.store.keys import content_identity, key_of, keyed_url
 from sta_core.video.archive import Archive
@@ -74,10 +74,19 @@ def cut_shards(videos: pl.DataFrame, samples: pl.DataFrame, seconds: float) -> l
     """`samples` has uid, video and frame."""
     used = videos.join(samples, on="video", how="semi", maintain_order="left")
     by_id = videos_in(used)
+    stamps = files.stamps(used["url"].to_list())
+    gone = {
+        name: f"{video.url} is gone" for name, video in by_id.items() if video.url not in stamps
+    }
+    raise_bad_videos("Put these videos back, or run `sta ingest` again", gone)
+    # Ingest's identity holds for a file that has not changed since.
+    rows = used.select("video", "url", "stamp").rows()
+    changed = {name: url for name, url, stamp in rows if stamp != stamps[url]}
     with ThreadPoolExecutor() as pool:
-        identities = dict(zip(by_id, pool.map(_identity, used["url"]), strict=True))
-    gone = [by_id[video].url for video, identity in identities.items() if not identity]
-    raise_faults("These videos are gone. Put them back, or run `sta ingest` again", gone)
+        for name, identity in zip(
+            changed, pool.map(content_identity, changed.values()), strict=True
+        ):
+            by_id[name] = replace(by_id[name], identity=identity)
     groups = (
         with_times(samples, by_id)
         .sort("video", "frame", "uid")
@@ -85,13 +94,9 @@ def cut_shards(videos: pl.DataFrame, samples: pl.DataFrame, seconds: float) -> l
         .agg("uid", "frame")
     )
     return [
-        Shard(by_id[video], identities[video], uids, np.array(frames))
+        Shard(by_id[video], by_id[video].identity, uids, np.array(frames))
         for video, _, uids, frames in groups.iter_rows()
     ]
-
-
-def _identity(url: str) -> str:
-    return content_identity(url) if files.exists(url) else ""
 
 
 def batches(count: int, size: int) -> list[slice]:

@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from threading import Lock
 from typing import NamedTuple
 
@@ -12,7 +13,8 @@ import numpy as np
 from av.container import InputContainer
 
 from sta_core.errors import StaError
-from sta_core.store.files import local_path, locate
+from sta_core.store.faults import explained
+from sta_core.store.files import local_path, locate, stamp_of
 
 REMOTE_BLOCK_BYTES = 4 * 2**20
 # FFmpeg also opens playlists, which would let a file name other files to read.
@@ -32,7 +34,7 @@ class Timeline(NamedTuple):
 def opened(url: str) -> Iterator[InputContainer]:
     filesystem, path = locate(url)
     try:
-        with ExitStack() as stack:
+        with explained("read", url), ExitStack() as stack:
             source = local_path(url) or stack.enter_context(
                 filesystem.open(path, "rb", block_size=REMOTE_BLOCK_BYTES)
             )
@@ -44,14 +46,18 @@ def opened(url: str) -> Iterator[InputContainer]:
             # Workers already fill the cores, a video each.
             container.streams.video[0].codec_context.thread_count = 1
             yield container
-    except FileNotFoundError as error:
-        raise StaError(f"{url} does not exist") from error
     except av.FFmpegError as error:
         raise StaError(f"{url} is not a readable video: {error.strerror}") from error
 
 
 def read_timeline(url: str) -> Timeline:
     """Frames are numbered by counting, so a file that has lost any is refused whole."""
+    return _timeline(url, stamp_of(url))
+
+
+# A long video is decoded in several passes, and some formats must be read through for this.
+@lru_cache(maxsize=4)
+def _timeline(url: str, _stamp: str) -> Timeline:
     with opened(url) as container:
         if timeline := _from_header(url, container):
             return timeline

@@ -177,13 +177,15 @@ def test_a_large_run_shows_a_bounded_gallery_with_every_outcome_and_noun():
     assert set(best["score"]) <= set(chosen["score"])
 
 
-def test_the_page_tells_of_an_earlier_attempt_s_failures(browser, tiny_demo, store):
-    sound = (path := next(store.glob("hotspots/*"))).read_bytes()
+def test_the_page_tells_of_an_earlier_attempt_s_failures(browser, store):
+    manifest = inline("demo", store)["outputs"]["manifest"]
+    sound = (path := next(store.glob("world/*/v2/full_scale/*val*"))).read_bytes()
     path.write_bytes(b"damaged")
     with pytest.raises(StaError):
-        inline("run", store, "fusion.nms_iou=0.4", manifest=tiny_demo.manifest)
+        inline("run", store, "fusion.nms_iou=0.4", manifest=manifest)
     path.write_bytes(sound)
-    result = inline("run", store, "fusion.nms_iou=0.4", manifest=tiny_demo.manifest)
+    result = inline("run", store, "fusion.nms_iou=0.4", manifest=manifest)
     browser.get(Path(result["outputs"]["report"]).as_uri())
     (failure,) = texts(browser, "#failures li")
-    assert failure.startswith("fusion world1-0-val-000: Cannot read")
+    assert failure.startswith("frames world1-0-val-000: ")
+    assert "not a readable video" in failure

@@ -113,13 +113,19 @@ def test_a_rebuild_recomputes_only_the_changed_videos_and_equals_one_from_nothin
     assert all(path.read_bytes() == content for path, content in original.items())
 
 
-def test_latest_stays_on_the_old_database_when_a_rebuild_fails(tiny_demo, store):
+def test_latest_stays_on_the_old_database_when_a_rebuild_fails(store):
     before = (store / "database/latest.json").read_text()
-    for path in store.glob("embeddings/*"):
-        path.write_bytes(b"damaged")
-    with pytest.raises(StaError, match="descriptors stage failed"):
-        inline("rebuild", store, "zones.join=0.8", manifest=tiny_demo.manifest)
+    manifest = inline("demo", store)["outputs"]["manifest"]
+    next(store.glob("world/*/v2/full_scale/*train-000.mp4")).write_bytes(b"half a download")
+    with pytest.raises(StaError, match=r"no database without these(.|\n)*train-000"):
+        inline("rebuild", store, "zones.join=0.8", manifest=manifest)
     assert (store / "database/latest.json").read_text() == before
+    assert len(list(store.glob("database/*.parquet"))) == 1
+
+    asked = inline("rebuild", store, "zones.join=0.8", "allow_incomplete=true", manifest=manifest)
+    assert list(asked["missing"]) == ["world1-0-train-000"]
+    assert set(pl.read_parquet(asked["outputs"]["database"])["video"]) == {"world1-0-train-001"}
+    assert (store / "database/latest.json").read_text() != before
 
 
 def test_an_ensemble_with_flips_reuses_its_members(tiny_demo, store):

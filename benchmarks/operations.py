@@ -1,0 +1,202 @@
+"""Whole runs through the command line, on 2,000 tiny generated videos with the smallest models.
+
+`idle` and `idle-s3` time a run that has nothing to do. `overhead` runs for ten minutes under a
+Prefect server. `uneven` has one long video among short ones. `start` reruns one quick job.
+"""
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import polars as pl
+import psutil
+
+from benchmarks.footage import FOLDER
+from sta_core.datasets.folder import ingest_videos
+from sta_core.datasets.manifest import Manifest
+from sta_core.store import files
+from sta_core.video import read_frames
+from sta_flows.workers import worker_count
+from tests.helpers import TINY, inline, write_video
+from tests.processes import prefect_server, started
+from tests.s3 import BUCKET, WEED, S3Server
+
+HOME = FOLDER / "operations"
+VIDEOS, FRAMES = 2000, 45
+QUICKLY = {"preset": "ultrafast", "g": "60"}
+# Of the run that should take ten minutes on two cores.
+OVERHEAD_SECONDS_APART = 0.05
+DRIVER_STAGES = ("predictions", "metrics", "submission", "support", "report")
+
+
+def run(*cases: str) -> dict[str, Any]:
+    offered = {
+        "start": start,
+        "idle": idle,
+        "idle-s3": idle_s3,
+        "uneven": uneven,
+        "overhead": overhead,
+    }
+    return {case: offered[case]() for case in cases or offered}
+
+
+def start() -> dict[str, Any]:
+    """What a run costs beyond its work."""
+    store, manifest = _fresh_store("start"), _demo()["manifest"]
+    inline("run", store, manifest=manifest)
+    runs = [_sta_run(store, manifest, f"fusion.nms_iou=0.{digit}") for digit in (2, 3, 4)]
+    nothing = min(_sta_run(store, manifest, "fusion.nms_iou=0.4")["seconds"] for _ in range(3))
+    return {"seconds": min(each["seconds"] for each in runs), "with_nothing_to_do": nothing}
+
+
+def idle() -> dict[str, Any]:
+    return _idle(*_finished())
+
+
+def idle_s3() -> dict[str, Any]:
+    """The videos and the store are copied there, and so have moved."""
+    if not WEED:
+        return {"skipped": "SeaweedFS (`weed`) is not on the PATH"}
+    with _s3() as root:
+        if not files.exists(f"{root}/manifest/manifest.json"):
+            for source, name in ((_finished()[0], "store"), (_videos(), "videos")):
+                _upload(Path(source), f"{root}/{name}")
+            _labelled(f"{root}/videos").save(f"{root}/manifest")
+        return _idle(f"{root}/store", f"{root}/manifest")
+
+
+def uneven() -> dict[str, Any]:
+    """An hour of video beside twenty videos of a second and a half."""
+    if not (folder := HOME / "uneven-videos").exists():
+        hour = [_footage()[index % len(_footage())] for index in range(3600 * 30)]
+        write_video(HOME / "hour.mp4", hour, options=QUICKLY)
+        shutil.copytree(_videos(), folder, ignore=lambda _, names: sorted(names)[20:])
+        (HOME / "hour.mp4").rename(folder / "hour.mp4")
+    ingest_videos(str(folder)).save(manifest := str(HOME / "uneven-manifest"))
+    result = _sta_run(_fresh_store("uneven"), manifest)
+    stages = {name: t for name, t in result["stages"].items() if name not in DRIVER_STAGES}
+    busy = {name: t["cpu_seconds"] / worker_count(0) / t["seconds"] for name, t in stages.items()}
+    return {**_overhead(result), "busy": busy}
+
+
+def overhead() -> dict[str, Any]:
+    ingest_videos(_videos(), OVERHEAD_SECONDS_APART).save(manifest := str(HOME / "dense-manifest"))
+    with TemporaryDirectory() as home, prefect_server(home) as url:
+        return _overhead(_sta_run(_fresh_store("overhead"), manifest, PREFECT_API_URL=url))
+
+
+def _overhead(result: dict[str, Any]) -> dict[str, Any]:
+    """The ideal run has no gaps: its workers share the jobs' own CPU time evenly.
+
+    So `overhead` also counts planning, waiting for the disk and uneven shares against it.
+    """
+    stages = result["stages"]
+    shared = sum(t["cpu_seconds"] for name, t in stages.items() if name not in DRIVER_STAGES)
+    alone = sum(t["seconds"] for name, t in stages.items() if name in DRIVER_STAGES)
+    ideal = shared / worker_count(0) + alone
+    return {**result, "ideal_seconds": ideal, "overhead": 1 - ideal / result["seconds"]}
+
+
+def _idle(store: str, manifest: str) -> dict[str, Any]:
+    first, *runs = (_sta_run(store, manifest) for _ in range(4))
+    tallies = [tally for each in (first, *runs) for tally in each["stages"].values()]
+    return {
+        "videos": VIDEOS,
+        "files": sum(tally["reused"] for tally in first["stages"].values()),
+        "computed": sum(tally["computed"] for tally in tallies),
+        "first_seconds": first["seconds"],
+        "seconds": [each["seconds"] for each in runs],
+        "driver_gb": max(each["driver_gb"] for each in runs),
+    }
+
+
+def _sta_run(store: str, manifest: str, *settings: str, **variables: str) -> dict[str, Any]:
+    arguments = ("run", *TINY, *settings, "--manifest", manifest, "--store", store, "--json")
+    began, peak = time.perf_counter(), 0
+    with TemporaryDirectory() as cwd, started("sta", *arguments, cwd=cwd, **variables) as process:
+        driver = psutil.Process(process.pid)
+        while process.poll() is None:
+            peak = max(peak, driver.memory_info().rss)
+            time.sleep(0.05)
+        seconds = time.perf_counter() - began
+        if process.returncode:
+            raise RuntimeError(process.log.read_text())
+        stages = json.loads(process.out.read_text())["stages"]
+    return {"seconds": seconds, "driver_gb": peak / 1e9, "stages": stages}
+
+
+@cache
+def _demo() -> dict[str, str]:
+    return inline("demo", HOME / "demo")["outputs"]
+
+
+@cache
+def _footage() -> np.ndarray:
+    return read_frames(next(Path(_demo()["world"]).glob("v2/full_scale/*val*")), range(400))
+
+
+def _videos() -> str:
+    """No two are alike, or they would share their frames."""
+    for number in range(VIDEOS):
+        if not (path := HOME / f"videos/{number:04d}.mp4").exists():
+            shift, first = divmod(number, 300)
+            frames = np.roll(_footage()[first : first + FRAMES], shift, axis=2)
+            write_video(path, frames, options=QUICKLY)
+    return str(HOME / "videos")
+
+
+def _labelled(videos: str) -> Manifest:
+    """With labels, a run fuses and scores four variants, and so has the most files."""
+    classes = Manifest.load(_demo()["manifest"]).classes
+    label = {
+        "x1": 8,
+        "y1": 8,
+        "x2": 40,
+        "y2": 40,
+        "noun": classes.nouns[0],
+        "verb": classes.verbs[0],
+    }
+    names = [f"{number:04d}" for number in range(VIDEOS)]
+    table = pl.DataFrame({"video": names, "frame": 30, "split": "val", "ttc": 1, **label})
+    table.write_csv(labels := str(HOME / "labels.csv"))
+    return ingest_videos(videos, labels=labels, classes=_demo()["annotations"])
+
+
+def _finished() -> tuple[str, str]:
+    store, manifest = HOME / "idle", HOME / "manifest"
+    if not (store / "reports").exists():
+        _labelled(_videos()).save(str(manifest))
+        _sta_run(str(store) if store.exists() else _fresh_store("idle"), str(manifest))
+    return str(store), str(manifest)
+
+
+def _fresh_store(name: str) -> str:
+    _demo()
+    shutil.rmtree(HOME / name, ignore_errors=True)
+    for folder in ("weights", "database"):
+        shutil.copytree(HOME / "demo" / folder, HOME / name / folder)
+    return str(HOME / name)
+
+
+def _upload(folder: Path, url: str) -> None:
+    paths = [path for path in folder.rglob("*") if path.is_file()]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda p: files.copy(str(p), f"{url}/{p.relative_to(folder)}"), paths))
+
+
+@contextmanager
+def _s3() -> Iterator[str]:
+    with S3Server(HOME / "s3") as server:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            del os.environ[name]
+        os.environ.update(server.environment)
+        yield f"s3://{BUCKET}"

@@ -1,0 +1,51 @@
+"""The last stages of every flow that predicts: fusion, predictions and metrics."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from sta_core.classes import Classes
+from sta_core.store import files
+from sta_tasks import results
+from sta_tasks.fusion import Sources, fusion_jobs
+from sta_tasks.jobs import Job, Runner
+from sta_tasks.workspace import Workspace
+
+
+def gather(
+    space: Workspace,
+    runner: Runner,
+    variants: dict[str, Sources],
+    classes: Classes,
+    trained_on: dict[str, int],
+    uids: list[str] | None = None,
+) -> dict[str, Job]:
+    """Each variant's predictions, in one table. It answers for `uids`, or else for its shards'."""
+    fused = {name: fusion_jobs(space, sources) for name, sources in variants.items()}
+    runner.run("fusion", [job for jobs in fused.values() for job in jobs])
+    space.require_whole("submission")
+    tables = {
+        name: results.predictions_job(space, uids or variants[name].uids, jobs, classes, trained_on)
+        for name, jobs in fused.items()
+    }
+    runner.run("predictions", list(tables.values()), "driver")
+    return tables
+
+
+def score(
+    space: Workspace,
+    runner: Runner,
+    tables: dict[str, Job],
+    labels: pl.DataFrame,
+    rivals: Mapping[str, str] = {},
+) -> dict[str, Any]:
+    """Each table's metrics. `rivals` names the table, if any, that each is compared with."""
+    jobs = {
+        name: results.metrics_job(
+            space, table, labels, tables[rivals[name]] if name in rivals else None
+        )
+        for name, table in tables.items()
+    }
+    runner.run("metrics", list(jobs.values()), "driver")
+    return {name: files.read_json(job.url) for name, job in jobs.items()}

@@ -1,0 +1,83 @@
+"""Say what went wrong with storage, and wait out the faults that pass."""
+
+import logging
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from sta_core.errors import StaError
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+# Seconds before each further try. They come on top of botocore's own quick retries.
+BACK_OFF: tuple[float, ...] = (1, 2, 4, 8, 15, 30, 60, 60)
+PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+PASSING_CODES = ("RequestTimeout", "SlowDown")
+
+
+class Outage(StaError):
+    """A passing fault that did not pass. It is no video's fault, and stops the run."""
+
+
+@contextmanager
+def explained(verb: str, url: str) -> Iterator[None]:
+    """Turns a filesystem's errors into ones that name the file."""
+    try:
+        yield
+    except _storage_errors() as error:
+        if isinstance(error, FileNotFoundError) and verb == "read":
+            raise StaError(f"{url} does not exist") from error
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise StaError(f"Cannot {verb} {url}: {cause}") from error
+
+
+def patiently(work: Callable[[], T]) -> T:
+    """Repeats `work` after each passing fault. An inner call that gave up is not repeated."""
+    pauses = iter(BACK_OFF)
+    while True:
+        try:
+            return work()
+        except Exception as error:
+            causes = list(_causes(error))
+            if any(isinstance(cause, Outage) for cause in causes):
+                raise Outage(str(error)) from None
+            if not any(map(_passes, causes)):
+                raise
+            outage = Outage(str(error))
+        if (pause := next(pauses, None)) is None:
+            raise Outage(f"{outage}. It was tried {len(BACK_OFF) + 1} times.")
+        log.warning("%s. Trying again in about %g s", outage, pause)
+        time.sleep(pause * random.SystemRandom().uniform(0.75, 1.25))
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__
+
+
+def _storage_errors() -> tuple[type[Exception], ...]:
+    """Imported once something has failed: they would slow every command's start."""
+    from aiohttp import ClientError as HttpError
+    from botocore import exceptions as boto  # type: ignore[import-untyped]
+
+    return OSError, boto.BotoCoreError, boto.ClientError, HttpError
+
+
+def _passes(error: BaseException) -> bool:
+    import aiohttp
+    from botocore import exceptions as boto
+
+    if isinstance(error, boto.ClientError):
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        return status in PASSING_STATUSES or error.response["Error"].get("Code") in PASSING_CODES
+    if isinstance(error, aiohttp.ClientResponseError):
+        return error.status in PASSING_STATUSES
+    cut_off = (
+        *(ConnectionError, TimeoutError),
+        *(boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError),
+        *(aiohttp.ClientConnectionError, aiohttp.ClientPayloadError),
+    )
+    return isinstance(error, cut_off) and not isinstance(error, boto.SSLError)

@@ -1,0 +1,174 @@
+"""A record of each run: in `running` while it lasts, and then in `runs`."""
+
+import logging
+import os
+import socket
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cache
+from importlib.metadata import version
+from importlib.resources import files as package_files
+from pathlib import Path
+from threading import Event, Lock, Thread
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+from sta_core.errors import StaError
+from sta_core.store import files
+from sta_core.store.keys import key_of
+from sta_core.store.schemas import INVENTORY
+from sta_core.store.tables import check_version
+
+log = logging.getLogger(__name__)
+Record = dict[str, Any]
+FORMAT_VERSION = 1
+HEARTBEAT_SECONDS = 5.0
+# Longer than a run waits out an outage, during which it cannot be heard.
+LOST_SECONDS = 600.0
+COLLECTING = "gc"
+
+
+class Failure(NamedTuple):
+    stage: str
+    video: str
+    cause: str
+
+
+class Recorder:
+    """Nothing is written before `begin`, so a command that is refused leaves the store as it was.
+
+    Runs with the same `purpose` are attempts at one thing.
+    """
+
+    def __init__(self, store: str, command: str, purpose: Any = None) -> None:
+        now = datetime.now(UTC)
+        self.store, self._kind = store, f"-{command}-{key_of(purpose)[:8]}-"
+        self.id = f"{now:%Y%m%dT%H%M%S.%f}{self._kind}{uuid4().hex[:4]}"
+        self._record: Record = {
+            "version": FORMAT_VERSION,
+            "id": self.id,
+            "command": command,
+            "state": "running",
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "started": now.isoformat(),
+        }
+        self._draft = f"inventories/{key_of(self.id)}.parquet"
+        self._ended, self._writing = Event(), Lock()
+        self.begun = False
+
+    def note(self, **facts: Any) -> None:
+        """The next heartbeat writes them. Give values that will not change afterwards."""
+        self._record = self._record | facts
+
+    def begin(self) -> None:
+        if self.begun:
+            return
+        self.note(code=code_version())
+        self.beat()
+        self.begun = True
+        Thread(target=self._keep_beating, daemon=True).start()
+        # A run and `sta gc` each write before they look, so at least one sees the other.
+        while self._record["command"] != COLLECTING and in_progress(self.store, COLLECTING):
+            log.info("Waiting for `sta gc` to end")
+            time.sleep(HEARTBEAT_SECONDS)
+
+    def needs(self, outputs: Iterable[str], videos: dict[str, str], final: bool) -> None:
+        """List the files that it uses or will make, and its videos' identities by URL."""
+        own = f"{self.store}/"
+        paths = sorted(url.removeprefix(own) for url in outputs if url.startswith(own))
+        sources = sorted(videos)
+        identities = [None] * len(paths) + [videos[url] for url in sources]
+        rows = {"path": paths + sources, "identity": identities}
+        # Runs that end with the same files share one list.
+        path = f"inventories/{key_of(rows)}.parquet" if final else self._draft
+        INVENTORY.write(f"{own}{path}", rows)
+        self.note(inventory=path)
+
+    def beat(self) -> None:
+        with self._writing:
+            if not self._ended.is_set():
+                self._write("running")
+
+    def end(self, state: str | None) -> None:
+        """Without a `state`, no record stays."""
+        self._ended.set()
+        if self.begun:
+            with self._writing:
+                if state:
+                    self.note(state=state)
+                    self._write("runs")
+                files.remove(f"{self.store}/running/{self.id}.json")
+                files.remove(f"{self.store}/{self._draft}")
+
+    def earlier_failures(self) -> list[Failure]:
+        """Those of the attempts since the last one that ended well."""
+        failures = []
+        names = [name for name in files.names_in(f"{self.store}/runs") if self._kind in name]
+        for name in sorted(names, reverse=True):
+            if not (record := _read(f"{self.store}/runs/{name}")) or record["state"] == "done":
+                break
+            failures += [Failure(**each) for each in record.get("failures", ())]
+        return failures
+
+    def _keep_beating(self) -> None:
+        while not self._ended.wait(HEARTBEAT_SECONDS):
+            # The run's own reads and writes decide whether an outage ends it.
+            with suppress(StaError):
+                self.beat()
+
+    def _write(self, folder: str) -> None:
+        record = self._record | {"updated": datetime.now(UTC).isoformat()}
+        files.write_json(f"{self.store}/{folder}/{self.id}.json", record)
+
+
+def read_records(store: str, last: int | None = None) -> list[Record]:
+    """Newest first: every run that has not ended, and the `last` that have."""
+    # In this order, a run that ends meanwhile is seen at least once.
+    unended = _read_folder(f"{store}/running")
+    records = {record["id"]: record for record in unended + _read_folder(f"{store}/runs", last)}
+    return [records[name] for name in sorted(records, reverse=True)]
+
+
+def in_progress(store: str, command: str = "") -> list[Record]:
+    unended = _read_folder(f"{store}/running", holding=f"-{command}-" if command else "")
+    return [record for record in unended if record["state"] == "running"]
+
+
+def seconds_between(earlier: str, later: str = "") -> float:
+    """Two of a record's times, or one and now."""
+    end = datetime.fromisoformat(later) if later else datetime.now(UTC)
+    return (end - datetime.fromisoformat(earlier)).total_seconds()
+
+
+@cache
+def code_version() -> dict[str, str]:
+    """The release, and a hash of the source, which also tells edited checkouts apart."""
+    folders = (Path(str(package_files(name))) for name in ("sta_core", "sta_tasks", "sta_flows"))
+    sources = [path.read_text("utf-8") for each in folders for path in sorted(each.rglob("*.py"))]
+    return {"release": version("sta-pipeline"), "source": key_of(sources)}
+
+
+def _read_folder(folder: str, last: int | None = None, holding: str = "") -> list[Record]:
+    names = [name for name in files.names_in(folder) if name.endswith(".json") and holding in name]
+    with ThreadPoolExecutor() as pool:
+        urls = [f"{folder}/{name}" for name in sorted(names, reverse=True)[:last]]
+        return [record for record in pool.map(_read, urls) if record]
+
+
+def _read(url: str) -> Record | None:
+    try:
+        record = files.read_json(url)
+    except StaError as error:
+        if isinstance(error.__cause__, FileNotFoundError):
+            return None
+        raise
+    if not (isinstance(record, dict) and isinstance(record.get("version"), int)):
+        raise StaError(f"{url} is not a run's record. Move it out of the store.")
+    check_version(url, record["version"], FORMAT_VERSION)
+    if record["state"] == "running" and seconds_between(record["updated"]) > LOST_SECONDS:
+        record["state"] = "lost"
+    return record
