@@ -24,6 +24,19 @@ def free_ports(count):
         return [each.getsockname()[1] for each in held]
 
 
+def environment_for(endpoint):
+    """For clients. Take every other AWS_ variable away first."""
+    return {
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+
+
 class S3Server:
     def __init__(self, folder):
         self.folder, self.process = Path(folder), None
@@ -35,19 +48,7 @@ class S3Server:
             saved.write_text(json.dumps(dict(zip(names, free_ports(len(names)), strict=True))))
         self.ports = json.loads(saved.read_text())
         self.endpoint = f"http://127.0.0.1:{self.ports['s3.port']}"
-
-    @property
-    def environment(self):
-        """For clients. Take every other AWS_ variable away first."""
-        return {
-            "AWS_ENDPOINT_URL": self.endpoint,
-            "AWS_ACCESS_KEY_ID": KEY,
-            "AWS_SECRET_ACCESS_KEY": SECRET,
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        }
+        self.environment = environment_for(self.endpoint)
 
     def start(self):
         keys = [{"accessKey": KEY, "secretKey": SECRET}]
