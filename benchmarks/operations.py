@@ -33,8 +33,6 @@ from tests.s3 import BUCKET, WEED, S3Server
 HOME = FOLDER / "operations"
 VIDEOS, FRAMES = 2000, 45
 QUICKLY = {"preset": "ultrafast", "g": "60"}
-# Of the run that should take ten minutes on two cores.
-OVERHEAD_SECONDS_APART = 0.05
 DRIVER_STAGES = ("predictions", "metrics", "submission", "support", "report")
 
 
@@ -76,12 +74,7 @@ def idle_s3() -> dict[str, Any]:
 
 def uneven() -> dict[str, Any]:
     """An hour of video beside twenty videos of a second and a half."""
-    if not (folder := HOME / "uneven-videos").exists():
-        hour = [_footage()[index % len(_footage())] for index in range(3600 * 30)]
-        write_video(HOME / "hour.mp4", hour, options=QUICKLY)
-        shutil.copytree(_videos(), folder, ignore=lambda _, names: sorted(names)[20:])
-        (HOME / "hour.mp4").rename(folder / "hour.mp4")
-    ingest_videos(str(folder)).save(manifest := str(HOME / "uneven-manifest"))
+    ingest_videos(_uneven_videos()).save(manifest := str(HOME / "uneven-manifest"))
     result = _sta_run(_fresh_store("uneven"), manifest)
     stages = {name: t for name, t in result["stages"].items() if name not in DRIVER_STAGES}
     busy = {name: t["cpu_seconds"] / worker_count(0) / t["seconds"] for name, t in stages.items()}
@@ -89,9 +82,13 @@ def uneven() -> dict[str, Any]:
 
 
 def overhead() -> dict[str, Any]:
-    ingest_videos(_videos(), OVERHEAD_SECONDS_APART).save(manifest := str(HOME / "dense-manifest"))
+    """A sample at every frame, predicted twice, makes ten minutes of work for two cores."""
+    ingest_videos(_videos(), 1 / 30, reuse=str(HOME / "manifest")).save(
+        manifest := str(HOME / "dense-manifest")
+    )
     with TemporaryDirectory() as home, prefect_server(home) as url:
-        return _overhead(_sta_run(_fresh_store("overhead"), manifest, PREFECT_API_URL=url))
+        store = _fresh_store("overhead")
+        return _overhead(_sta_run(store, manifest, "candidates.flip=true", PREFECT_API_URL=url))
 
 
 def _overhead(result: dict[str, Any]) -> dict[str, Any]:
@@ -152,6 +149,15 @@ def _videos() -> str:
             frames = np.roll(_footage()[first : first + FRAMES], shift, axis=2)
             write_video(path, frames, options=QUICKLY)
     return str(HOME / "videos")
+
+
+def _uneven_videos() -> str:
+    if not (folder := HOME / "uneven-videos").exists():
+        hour = [_footage()[index % len(_footage())] for index in range(3600 * 30)]
+        write_video(HOME / "hour.mp4", hour, options=QUICKLY)
+        shutil.copytree(_videos(), folder, ignore=lambda _, names: sorted(names)[20:])
+        (HOME / "hour.mp4").rename(folder / "hour.mp4")
+    return str(folder)
 
 
 def _labelled(videos: str) -> Manifest:

@@ -24,11 +24,11 @@ class Cluster(ExitStack):
     def __init__(self, settings: Settings, client_class: type[Client] = Client) -> None:
         super().__init__()
         self._settings, self._client_class = settings, client_class
-        self._is_own = not settings.cluster.address
+        self.is_own = not settings.cluster.address
         self._uses_gpus = settings.device == "cuda"
 
     def client_for(self, place: Place) -> Client:
-        if place == "model" and self._is_own and self._own_gpus:
+        if place == "model" and self.is_own and self._own_gpus:
             self._uses_gpus = True
         return self._client
 
@@ -43,7 +43,7 @@ class Cluster(ExitStack):
         if count := self._serving(needs):
             return count
         # Its own workers are restarted when they die, however short the wait that was asked for.
-        patience = max(self._settings.cluster.wait_seconds, OWN_START_SECONDS * self._is_own)
+        patience = max(self._settings.cluster.wait_seconds, OWN_START_SECONDS * self.is_own)
         lack = f"The {stage} stage needs a worker{' that advertises GPU=1' * bool(needs)}"
         log.warning("%s. Waiting up to %g s for one", lack, patience)
         deadline = time.monotonic() + patience
@@ -68,7 +68,7 @@ class Cluster(ExitStack):
 
     @cached_property
     def _address(self) -> str:
-        if not self._is_own:
+        if not self.is_own:
             return self._settings.cluster.address
         count = workers.worker_count(self._settings.workers)
         log.info("Starting Dask with %d CPU workers", count)

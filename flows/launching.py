@@ -1,5 +1,6 @@
 """Plan a request, and start only what its work needs."""
 
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ def launch(request: Request) -> dict[str, Any]:
         return perform(request, _Planner())
     except _WorkPending:
         pass
+    # The stages report for themselves. Prefect reads this as it is imported.
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     from sta_flows.runtime import orchestrate
 
     return orchestrate(request)

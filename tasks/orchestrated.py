@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
+from socket import gethostname
 from threading import Event
 from typing import Any, Protocol
 
@@ -13,6 +14,7 @@ from distributed.comm import CommClosedError
 
 from sta_core.errors import StaError
 from sta_core.store import files
+from sta_core.store.runs import code_version
 from sta_tasks.batching import Backlog
 from sta_tasks.jobs import Job, Outcome, Place, Runner, attempt
 
@@ -26,6 +28,8 @@ DEATHS_A_JOB = 2
 
 
 class Workers(Protocol):
+    is_own: bool
+
     def client_for(self, place: Place) -> Client: ...
 
     def needs(self, place: Place) -> dict[str, int]:
@@ -36,14 +40,23 @@ class Workers(Protocol):
 
 
 class Batch:
-    """Not a list or a dataclass, which Prefect and Dask would walk through at every submission."""
+    """Not a list or a dataclass, which Prefect and Dask would walk through at every submission.
 
-    def __init__(self, jobs: Sequence[Job]) -> None:
-        self.jobs = jobs
+    `code` is the version that must do the jobs, if the workers may have another.
+    """
+
+    def __init__(self, jobs: Sequence[Job], code: dict[str, str] | None = None) -> None:
+        self.jobs, self.code = jobs, code
 
 
 def attempt_missing(batch: Batch) -> Outcome:
     """A worker that was lost, or another run, may have done some of the jobs by now."""
+    # Its results would be stored under keys that stand for the driver's code.
+    if batch.code and batch.code != code_version():
+        raise StaError(
+            f"A worker on {gethostname()} has other code than this machine. Install the same "
+            "release on both, and restart the workers."
+        )
     with ThreadPoolExecutor() as pool:
         done = list(pool.map(lambda job: all(map(files.exists, job.outputs)), batch.jobs))
     pairs = zip(batch.jobs, done, strict=True)
@@ -86,8 +99,10 @@ class ClusterRunner(Runner):
         running: dict[Future, list[Job]] = {}
         suspects, deaths, ended = deque[Job](), Counter[Job](), Event()
 
+        code = None if self.workers.is_own else code_version()
+
         def start(batch: list[Job], needs: dict[str, int]) -> None:
-            running[future := self.submit(client, stage, Batch(batch), needs)] = batch
+            running[future := self.submit(client, stage, Batch(batch, code), needs)] = batch
             future.add_done_callback(lambda _: ended.set())
 
         try:

@@ -1,5 +1,6 @@
 """Say what went wrong with storage, and wait out the faults that pass."""
 
+import errno
 import logging
 import random
 import time
@@ -75,6 +76,9 @@ def _passes(error: BaseException) -> bool:
         return status in PASSING_STATUSES or error.response["Error"].get("Code") in PASSING_CODES
     if isinstance(error, aiohttp.ClientResponseError):
         return error.status in PASSING_STATUSES
+    # s3fs says this of a file that another run replaced while it was being read.
+    if isinstance(error, OSError) and error.errno == errno.EBUSY:
+        return True
     cut_off = (
         *(ConnectionError, TimeoutError),
         *(boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError),

@@ -91,18 +91,19 @@ def names_in(folder: str) -> set[str]:
 
 
 def stamp_of(url: str) -> str:
-    """A link has its target's."""
-    target = os.path.realpath(path) if (path := local_path(url)) else url
-    return _stamp(request("read", url, lambda filesystem, _: filesystem.info(target)))
+    if path := local_path(url):
+        with explained("read", url):
+            return _local_stamp(path)
+    return _stamp(request("read", url, lambda filesystem, path: filesystem.info(path)))
 
 
 def stamps(urls: Sequence[str]) -> dict[str, str]:
-    """The stamps of those that exist. Remote files take a few listings, not a request each."""
+    """Of the absolute `urls` that exist. Remote files take a few listings, not a request each."""
     found, remote = {}, defaultdict(set)
     for url in urls:
-        if path := local_path(url):
-            if os.path.exists(path):
-                found[url] = stamp_of(url)
+        if os.path.isabs(url):
+            with suppress(OSError):
+                found[url] = _local_stamp(url)
         else:
             remote[tuple(url.split("/")[:3])].add(url.rpartition("/")[0])
     for (protocol, *_), folders in remote.items():
@@ -124,12 +125,13 @@ def files_under(folder: str, suffixes: tuple[str, ...]) -> dict[str, str]:
         # Datasets are often assembled from links, which fsspec's walk does not follow.
         paths = glob.iglob(f"{glob.escape(root)}/**", recursive=True)
         wanted = (p for p in paths if p.lower().endswith(suffixes) and os.path.isfile(p))
-        found = {path: filesystem.info(os.path.realpath(path)) for path in wanted}
+        found = {path: _local_stamp(path) for path in wanted}
     else:
-        found = request("list", folder, lambda remote, path: remote.find(path, detail=True))
+        listed = request("list", folder, lambda remote, path: remote.find(path, detail=True))
+        found = {path: _stamp(info) for path, info in listed.items()}
     return {
-        path[len(root) :].lstrip("/"): _stamp(info)
-        for path, info in sorted(found.items())
+        path[len(root) :].lstrip("/"): stamp
+        for path, stamp in sorted(found.items())
         if path.lower().endswith(suffixes)
     }
 
@@ -220,6 +222,12 @@ def _kind(filesystem: AbstractFileSystem, path: str) -> str | None:
         return filesystem.info(path)["type"]
     except FileNotFoundError:
         return None
+
+
+def _local_stamp(path: str) -> str:
+    """A link has its target's."""
+    facts = os.stat(path)
+    return _stamp({"size": facts.st_size, "mtime": facts.st_mtime, "created": facts.st_ctime})
 
 
 def _stamp(info: dict[str, Any]) -> str:

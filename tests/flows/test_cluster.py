@@ -110,7 +110,7 @@ def test_a_job_that_kills_its_workers_fails_alone(tmp_path):
     assert sorted(os.listdir(tmp_path / "out")) == ["0", "2", "3", "4", "5"]
 
 
-def test_a_stage_that_no_worker_can_serve_says_so(tmp_path):
+def test_a_stage_that_no_worker_can_serve_says_so(tmp_path, monkeypatch):
     address = f"tcp://127.0.0.1:{(port := free_ports(1)[0])}"
     settings = load_settings(f"cluster.address={address}", "device=cuda", "cluster.wait_seconds=1")
     options = ("--host", "127.0.0.1", "--port", port, "--dashboard-address", "127.0.0.1:0")
@@ -126,6 +126,10 @@ def test_a_stage_that_no_worker_can_serve_says_so(tmp_path):
                 runner.run("model", reporting(tmp_path / "model", 1), "model")
             with pytest.raises(StaError, match="must reach the store"):
                 runner.run("astray", [Job((str(tmp_path / "never"),), lambda: None)])
+            with monkeypatch.context() as patch:
+                patch.setattr("sta_tasks.orchestrated.code_version", lambda: {"release": "9"})
+                with pytest.raises(StaError, match="has other code"):
+                    runner.run("newer", reporting(tmp_path / "newer", 1))
             pid = scheduler.pid
             with pytest.raises(StaError, match="scheduler was lost"):
                 runner.run(

@@ -12,7 +12,9 @@ from functools import partial
 
 import httpx
 import psutil
+import pytest
 import s3fs
+import torch
 import yaml
 
 from sta_core.datasets.folder import ingest_videos
@@ -28,6 +30,17 @@ SHARD_FOLDERS = ("frames", "candidates", "embeddings", "priors", "hands", "hotsp
 SHARDS_A_VIDEO = 10
 
 
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    """Here and in the workers, since the last bits of a sum depend on how it is shared out."""
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        monkeypatch.setenv(name, "1")
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 def on_s3(library, bucket):
     """Puts the videos and the models there, and gives a run's arguments."""
     for folder, name in ((library.videos, "videos"), (library.store, "store")):
@@ -41,7 +54,7 @@ def shards_in(store):
     """When each was written."""
     filesystem, path = files.locate(store)
     found = filesystem.find(path, detail=True).items()
-    return {n: info["LastModified"] for n, info in found if n.split("/")[-2] in SHARD_FOLDERS}
+    return {n: info["LastModified"] for n, info in found if n.split("/")[3] in SHARD_FOLDERS}
 
 
 def result_of(process):
