@@ -2,13 +2,14 @@
 
 import polars as pl
 
-from sta_core.datasets.checks import checked, in_pixels
+from sta_core.datasets.checks import in_pixels
 from sta_core.datasets.ego4d_files import (
     Annotations,
     read_annotations,
     read_hand_labels,
     read_narrations,
 )
+from sta_core.datasets.finishing import checked
 from sta_core.datasets.manifest import Manifest
 from sta_core.datasets.sources import (
     Found,

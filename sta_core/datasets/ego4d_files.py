@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container
 from dataclasses import dataclass
-from typing import Annotated, Any, NotRequired
+from typing import TYPE_CHECKING, Annotated, Any, NotRequired
 
 import polars as pl
 from pydantic import AliasChoices, Field
@@ -12,10 +12,13 @@ from typing_extensions import TypedDict
 from sta_core import limits
 from sta_core.classes import Classes
 from sta_core.datasets.json_stream import entries_of
-from sta_core.datasets.manifest import Manifest
 from sta_core.datasets.validation import Index, Number, Size, validated
 from sta_core.store.files import read_json
 from sta_core.store.schemas import BOX, HAND_LABELS, LABELS, LEFT, NARRATIONS, OBJECT, RIGHT
+
+# Scoring reads these files, and should not wait for the video libraries.
+if TYPE_CHECKING:
+    from sta_core.datasets.manifest import Manifest
 
 SAMPLE_FIELDS = {
     "where": pl.String,
@@ -193,7 +196,7 @@ def annotation_file(
     }
 
 
-def export_annotations(manifest: Manifest, split: str, classes: Classes) -> dict[str, Any]:
+def export_annotations(manifest: "Manifest", split: str, classes: Classes) -> dict[str, Any]:
     """Any manifest's split in Ego4D's format, which `sta evaluate` and `sta check` read."""
     samples = manifest.samples_of(split).join(
         manifest.videos.drop("times"), on="video", maintain_order="left"

@@ -7,9 +7,10 @@ import polars as pl
 
 from sta_core.classes import Classes
 from sta_core.datasets import epic_files
-from sta_core.datasets.checks import breaches, checked, in_pixels, sample_uid
+from sta_core.datasets.checks import breaches, in_pixels, sample_uid
 from sta_core.datasets.curation import curate
 from sta_core.datasets.epic_pickles import read_released
+from sta_core.datasets.finishing import checked
 from sta_core.datasets.manifest import Manifest, videos_in, with_frames
 from sta_core.datasets.sources import (
     Found,

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from sta_core.classes import Classes
-from sta_core.datasets.checks import breaches, checked, sample_uid
+from sta_core.datasets.checks import breaches, sample_uid
 from sta_core.datasets.ego4d_files import read_annotations
+from sta_core.datasets.finishing import checked
 from sta_core.datasets.manifest import Manifest, Video, videos_in, with_frames
 from sta_core.datasets.sources import SUFFIXES, Found, by_path, find_videos, probe_readable
 from sta_core.datasets.spreadsheets import Column, read_table
