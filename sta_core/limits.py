@@ -11,3 +11,5 @@ SUBMISSION_BYTES = 8 * 2**30
 IMAGE_BYTES = 2**28
 CHECKPOINT_BYTES = 16 * 2**30
 JSON_DEPTH = 1024  # orjson's own, which the streaming reader matches
+POSE_BYTES = 2**32
+SCENE_FRAMES = 50_000

@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from sta_core.encoders.trunks import Trunk
 from sta_core.settings.models import SMALL
 
 SIGLIP_STATISTIC = (0.5, 0.5, 0.5)
+CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 
 
 class Siglip(nn.Module):
@@ -44,6 +46,43 @@ class Siglip(nn.Module):
         )["input_ids"]
         pooled = self.model.text_model(tokens.to(self.model.device)).pooler_output
         return functional.normalize(pooled.float(), dim=-1)
+
+
+class Clip(nn.Module):
+    """Likewise, for CLIP and OpenCLIP weights in transformers' layout."""
+
+    def __init__(self, name: str) -> None:
+        from transformers import AutoTokenizer
+
+        super().__init__()
+        self.model = load_pretrained("CLIPModel", name)
+        self.tokenizer = AutoTokenizer.from_pretrained(name)
+
+    def embed_clips(self, clips: Tensor) -> Tensor:
+        side = self.model.config.vision_config.image_size
+        pixels = resize(normalise(clips.flatten(0, 1), CLIP_MEAN, CLIP_STD), (side, side))
+        frames = self.model.get_image_features(pixels).pooler_output
+        return _mean_direction(frames.unflatten(0, clips.shape[:2]))
+
+    def embed_texts(self, texts: Sequence[str]) -> Tensor:
+        length = self.model.config.text_config.max_position_embeddings
+        return text_features(self.model, self.tokenizer, texts, length)
+
+
+def image_text_encoder(name: str) -> Siglip | Clip:
+    from transformers import PreTrainedConfig
+
+    kind = PreTrainedConfig.get_config_dict(name)[0].get("model_type")
+    return Clip(name) if kind == "clip" else Siglip(name)
+
+
+def text_features(model: Any, tokenizer: Any, texts: Sequence[str], length: int) -> Tensor:
+    """Unit vectors from a transformers dual encoder that masks its padding."""
+    tokens = tokenizer(
+        list(texts), padding=True, truncation=True, max_length=length, return_tensors="pt"
+    ).to(model.device)
+    pooled = model.get_text_features(tokens["input_ids"], tokens["attention_mask"]).pooler_output
+    return functional.normalize(pooled.float(), dim=-1)
 
 
 class SmallDualEncoder(nn.Module):

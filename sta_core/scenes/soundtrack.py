@@ -1,0 +1,52 @@
+"""A video's sound, in windows on the clock of its frames."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import av
+import numpy as np
+
+from sta_core.video.timeline import opened, read_timeline
+
+# 80 dB under full scale. An encoder's own noise on a muted track stays below it.
+SILENCE = 1e-4
+# Timestamps are rounded, in Matroska to milliseconds. A larger jump is a gap in the sound.
+GAP_SECONDS = 0.02
+
+
+def lack_of_sound(url: str) -> str:
+    """Why the video cannot be searched by sound, if it cannot."""
+    with opened(url) as container:
+        if not container.streams.audio:
+            return "the video has no sound track"
+    heard = any(np.abs(samples).max(initial=0) > SILENCE for _, samples in _pieces(url, 16_000))
+    return "" if heard else "the video's sound track is silent"
+
+
+def windows(url: str, times: np.ndarray, seconds: float, rate: int) -> Iterator[np.ndarray]:
+    """Mono samples centred on each of the rising `times`, silent where the track has none."""
+    origin, length = int(read_timeline(url).stamps[0]), round(seconds * rate)
+    pieces, held = _pieces(url, rate, origin), list[tuple[int, np.ndarray]]()
+    for start in np.round((times - seconds / 2) * rate).astype(int).tolist():
+        held = [(first, samples) for first, samples in held if first + len(samples) > start]
+        while (not held or held[-1][0] < start + length) and (piece := next(pieces, None)):
+            held.append(piece)
+        window = np.zeros(length, np.float32)
+        for first, samples in held:
+            part = samples[max(start - first, 0) : max(start + length - first, 0)]
+            window[max(first - start, 0) :][: len(part)] = part
+        yield window
+
+
+def _pieces(url: str, rate: int, origin: int = 0) -> Iterator[tuple[int, np.ndarray]]:
+    """Each with its first sample's number, counted from the video stream's timestamp `origin`."""
+    resampler, position = av.AudioResampler("flt", "mono", rate), None
+    with opened(url) as container:
+        zero = float(origin * (container.streams.video[0].time_base or 0))
+        for decoded in chain(container.decode(audio=0), [None]):
+            for frame in resampler.resample(decoded):
+                stamped = round(((frame.time or 0) - zero) * rate)
+                if position is None or stamped - position > GAP_SECONDS * rate:
+                    position = stamped
+                yield position, frame.to_ndarray()[0]
+                position += frame.samples
