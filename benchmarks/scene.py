@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import Mock
 
 import numpy as np
 import torch
@@ -37,7 +38,7 @@ SEED, FRAMES, HEIGHT, HELD_OUT = 7, 80, 45, np.arange(80) % 8 == 4
 ROOM_FIELD = FieldSettings(size=HEIGHT, resolution=128, bins=32, samples=12, rays=1024, steps=600)
 BUDGETS = [round(10 * 2 ** (step / 2)) for step in range(15)]
 # The paper's batch on a GPU. On a CPU that would leave the baseline too few steps.
-BASELINE_SECONDS, BASELINE_RAYS, BASELINE_CHUNK = (35, 1024, 8192) if ON_GPU else (600, 64, 64)
+BASELINE_SECONDS, BASELINE_RAYS, BASELINE_CHUNK = (25, 1024, 8192) if ON_GPU else (600, 64, 64)
 FRAME_SHAPE = (256, 456) if ON_GPU else (72, 128)
 
 
@@ -186,9 +187,10 @@ def _fit(
     def lesson() -> Colours:
         return Colours(build(), footage.cameras[~HELD_OUT], footage.frames[~HELD_OUT], rays)
 
-    with TemporaryDirectory() as folder:
-        journal, url = Journal(folder, lambda url, _: Path(url).touch()), f"{folder}/out"
-        return _timed(lambda: fit("field", lesson, steps, rate, journal, url, precision=kind).field)
+    # Neither side keeps checkpoints.
+    journal = Mock(Journal, **{"resume.return_value": 0, "due.return_value": False})
+    journal.note = lambda *_: None
+    return _timed(lambda: fit("field", lesson, steps, rate, journal, "", precision=kind).field)
 
 
 def _timed(work: Callable[[], Any], rounds: int = 1) -> tuple[float, Any]:

@@ -9,7 +9,15 @@ from sta_core.datasets.manifest import Manifest, Video, videos_in
 from sta_core.errors import StaError
 from sta_core.scenes import poses
 from sta_core.scenes.numbering import sample_frames
-from sta_core.scenes.scene import CONTENTS, FORMAT_VERSION, Contents, FieldFiles, Model, SoundFiles
+from sta_core.scenes.scene import (
+    CONTENTS,
+    FORMAT_VERSION,
+    Contents,
+    FieldFiles,
+    Model,
+    Scene,
+    SoundFiles,
+)
 from sta_core.scenes.soundtrack import lack_of_sound
 from sta_core.scenes.tables import TRUTH
 from sta_core.settings.pipeline import Settings
@@ -39,6 +47,8 @@ def build_scene(
     """
     if files.exists(out) and not files.is_folder(out):
         raise StaError(f"{out} is a file, and a scene is a folder")
+    if files.exists(f"{out}/{CONTENTS}"):
+        Scene(out)  # Refuses to replace a file of that name that is not a scene's.
     source, scene = _video(video, manifest), settings.scene
     site = Site(out, source, content_identity(source.url), settings)
     if (count := len(sample_frames(source, scene.fps))) > limits.SCENE_FRAMES:

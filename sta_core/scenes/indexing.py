@@ -14,7 +14,7 @@ from sta_core.scenes.rays import Rig
 from sta_core.scenes.tables import pack
 
 # On a CPU, what fits its cache. On a GPU, enough to hide the launches.
-RAYS_AT_ONCE = {"cpu": 1024, "cuda": 65_536}
+RAYS_AT_ONCE = {"cpu": 2048, "cuda": 65_536}
 PIXELS_AT_ONCE, ROUNDS = 2**18, 4
 # A smaller share of a frame is a blend along an edge, not a thing.
 LEAST_REGION = 0.001

@@ -77,14 +77,14 @@ class Poses:
 
     def lens(self, shape: tuple[int, int]) -> np.ndarray:
         """For frames of that height and width, with the distortion undone."""
+        from scipy.ndimage import distance_transform_edt
+
         camera = _colmap_camera(self.camera, "The poses")
         rows, columns = (np.indices(shape).reshape(2, -1) + 0.5) / np.array(shape)[:, None]
         rays = camera.cam_from_img(np.stack([columns * camera.width, rows * camera.height], 1))
         # A fitted distortion may have no inverse in the corners. Those pixels borrow a neighbour's.
         if (lost := ~np.isfinite(rays).all(1).reshape(shape)).all():
             raise StaError(f"No pixel has a ray under this camera: {self.camera}")
-        from scipy.ndimage import distance_transform_edt
-
         nearest = distance_transform_edt(lost, return_distances=False, return_indices=True)
         return rays.reshape(*shape, 2)[tuple(nearest)]
 
@@ -140,8 +140,9 @@ def estimate_poses(archive: Archive, seed: int) -> Poses:
         models = pycolmap.incremental_mapping(database, images, Path(folder, "models"), options)
     if not (sound := [model for model in models.values() if _is_plausible(model)]):
         return NO_POSES
-    names, *rest = _contents(max(sound, key=lambda model: model.num_reg_images()), "The estimate")
-    return _poses(np.array([int(Path(name).stem) for name in names]), *rest)
+    largest = max(sound, key=lambda model: model.num_reg_images())
+    names, to_camera, points, camera = _contents(largest, "The estimate")
+    return _poses(np.array([int(Path(name).stem) for name in names]), to_camera, points, camera)
 
 
 # Image names, their world-to-camera matrices [N, 3, 4], the points and the camera.

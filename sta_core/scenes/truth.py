@@ -107,7 +107,7 @@ def _read_visor(
     images = [entry["image"]["name"] for entry in entries]
     raise_faults(f"{url} lacks images of {name}", [i for i in images if i not in mapping])
     frames = frames_named([mapping[image] for image in images], video, rate, settings.masks, name)
-    masks = defaultdict(list)
+    masks: dict[int, list[_Mask]] = defaultdict(list)
     for frame, entry in zip(frames.tolist(), entries, strict=True):
         masks[frame] += entry["annotations"]
     return name, masks

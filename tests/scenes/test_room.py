@@ -82,7 +82,9 @@ def test_sound_tells_two_like_actions_apart_and_the_point_is_on_the_ball(room, a
     start, stop, narration, sound, _ = action
     result = scene.search(room.out, narration, sounds=[sound])
     hit, (x, y) = result["hits"][0], map(int, result["hits"][0]["pixel"])
-    assert abs(hit["time"] - (start + stop) / 2) <= 1 + 1.25  # Its window holds some of the sound.
+    # Its window holds some of this sound, and none of the other.
+    assert start - 1.25 < hit["time"] < stop + 1.25
+    assert not any(a[0] - 1.25 < hit["time"] < a[1] + 1.25 for a in ACTIONS if a != action)
     assert room.footage.things[hit["frame"], y, x] == BALL
     assert np.linalg.norm(hit["point"] - ball_at(hit["time"])) < 2 * RADIUS
     assert hit["score"] == pytest.approx(0.9 * hit["visual"] + 0.1 * hit["audio"])
@@ -152,6 +154,7 @@ def test_bad_requests_name_their_cause(room, tmp_path, monkeypatch):
         "settled when": lambda: scene.search(room.out, "ball", "scene.fps=3"),
         "one scene of each": lambda: scene.evaluate([room.out, room.out]),
         "limit for a scene": lambda: room.build(tmp_path / "long"),
+        "Cannot read": lambda: room.build(tmp_path / "astray"),
         "is a file": lambda: room.build(room.out / "scene.json"),
         "needed together": lambda: room.build(tmp_path / "s", "scene.truth.mapping="),
     }.items():
