@@ -5,5 +5,5 @@ scene:
   size: 360
   masks: {size: 384, grid: 16, least_area: 0.002, most: 16, check_every: 2, stretch: 10}
   field: {size: 90, resolution: 192, knots: 2, bins: 32, samples: 12, rays: 1024, steps: 1000}
-  features: {resolution: 64, channels: 16, rays: 1024, steps: 600}
+  features: {resolution: 64, rays: 1024, steps: 1000}
   index: {size: 54, regions: 32}

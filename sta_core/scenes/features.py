@@ -11,7 +11,7 @@ from sta_core.scenes.planes import Planes, network
 from sta_core.scenes.rays import Rays, Rig, kept
 from sta_core.settings.scenes import FeatureSettings
 
-HIDDEN, SMOOTHING = 64, 0.01
+HIDDEN, SMOOTHING = 128, 0.01
 
 
 class FeatureField(nn.Module):

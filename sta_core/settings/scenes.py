@@ -54,7 +54,7 @@ class FieldSettings(Section):
 
 @dataclass(frozen=True)
 class FeatureSettings(Section):
-    width: int = setting(64, "Coefficients that an embedding is compressed to", gt=0, le=1024)
+    width: int = setting(256, "Coefficients that an embedding is compressed to", gt=0, le=1024)
     resolution: int = setting(128, "Side of the features' planes", ge=8, le=2048)
     channels: int = setting(32, "Channels of each plane", gt=0, le=256)
     rays: int = setting(8192, "Rays a step", gt=0)
