@@ -1,7 +1,7 @@
 """Scene search on a generated room: fitting and rendering against the paper's field, and queries.
 
-Cases: `fit`, `render` and `query` by default; `search` builds three rooms and scores them. A number
-among them is the seconds that the baseline trains for.
+The cases are `fit`, `render` and `query` by default. `search` builds three rooms and scores them,
+and `recipes` searches real clips. A number among them is the seconds that the baseline trains for.
 """
 
 import platform
@@ -33,12 +33,12 @@ from sta_core.training.journal import Journal
 
 DEVICE = pick_device("auto")
 ON_GPU = DEVICE.type == "cuda"
-# The field's losses were weighed on seeds 0 and 1.
+# The field's losses were weighed on seed 0.
 SEED, FRAMES, HEIGHT, HELD_OUT = 7, 80, 45, np.arange(80) % 8 == 4
 ROOM_FIELD = FieldSettings(size=HEIGHT, resolution=128, bins=32, samples=12, rays=1024, steps=600)
 BUDGETS = [round(10 * 2 ** (step / 2)) for step in range(15)]
 # The paper's batch on a GPU. On a CPU that would leave the baseline too few steps.
-BASELINE_SECONDS, BASELINE_RAYS, BASELINE_CHUNK = (25, 1024, 8192) if ON_GPU else (600, 64, 64)
+BASELINE_SECONDS, BASELINE_RAYS, BASELINE_CHUNK = (25, 1024, 8192) if ON_GPU else (480, 64, 64)
 FRAME_SHAPE = (256, 456) if ON_GPU else (72, 128)
 
 
@@ -57,6 +57,10 @@ def run(*cases: str) -> dict[str, Any]:
         result["query"] = time_queries()
     if "search" in cases:
         result["search"] = score_rooms()
+    if "recipes" in cases:
+        from benchmarks.scene_recipes import find_steps
+
+        result["recipes"] = [find_steps(take) for take in (0, 1)]
     return result
 
 

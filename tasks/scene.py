@@ -83,12 +83,11 @@ def masklet_jobs(site: Site, sam: Weights[MaskSettings], archive: Archive) -> li
 def embedding_jobs(
     site: Site, encoder: Weights[EncoderSettings], archive: Archive, masklets: list[Job]
 ) -> list[Job]:
-    least, device = site.settings.scene.least_crop, site.settings.device
     return [
         keyed_job(
             f"{site.folder}/embeddings",
-            (VERSION, encoder.identity, least, job.key),
-            partial(_embed, encoder, archive, job.url, least, device),
+            (VERSION, encoder.identity, job.key),
+            partial(_embed, encoder, archive, job.url, site.settings.device),
             size=job.size,
         )
         for job in masklets
@@ -125,7 +124,6 @@ def _embed(
     encoder: Weights[EncoderSettings],
     archive: Archive,
     masklets: str,
-    least_crop: float,
     device: str,
     url: str,
 ) -> None:
@@ -133,5 +131,5 @@ def _embed(
     from sta_core.scenes.crops import embed_masklets
 
     model, found = encoders.load_joint(encoder, device), MASKLETS.read(masklets)
-    rows, width = embed_masklets(model, archive, found, encoder.settings, least_crop)
+    rows, width = embed_masklets(model, archive, found, encoder.settings)
     REGIONS.write(url, rows, {"width": width})

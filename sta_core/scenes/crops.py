@@ -27,10 +27,9 @@ def embed_masklets(
     archive: Archive,
     masklets: pl.DataFrame,
     settings: EncoderSettings,
-    least_crop: float,
 ) -> tuple[dict[str, Any], int]:
     """The REGIONS rows of one stretch's masklets, and their vectors' width."""
-    clips, found = _clips(archive, masklets, settings, least_crop), []
+    clips, found = _clips(archive, masklets, settings), []
     at_once = max(FRAMES_AT_ONCE // (settings.frames if settings.model == EGOVLP else 1), 1)
     with inference(encoder) as put:
         while batch := list(islice(clips, at_once)):
@@ -52,14 +51,14 @@ def boxes_in(labels: np.ndarray, ids: list[int]) -> Boxes:
     }
 
 
-def squares(boxes: list[Boxes], masklet: int, own: int, least: float) -> tuple[np.ndarray, int]:
+def squares(boxes: list[Boxes], masklet: int, own: int) -> tuple[np.ndarray, int]:
     """A centre for each frame of a clip, and the one side that holds the masklet's largest box.
 
     Where it is hidden, the crop stays where it is in frame `own`.
     """
     track = np.array([frame.get(masklet, boxes[own][masklet]) for frame in boxes])
-    side = max((track[:, 2:] - track[:, :2]).max(), least)
-    return (track[:, :2] + track[:, 2:]) / 2, round(side)
+    side = int((track[:, 2:] - track[:, :2]).max())
+    return (track[:, :2] + track[:, 2:]) / 2, side
 
 
 def cut(frame: np.ndarray, centre: np.ndarray, side: int, size: int) -> np.ndarray:
@@ -73,7 +72,7 @@ def cut(frame: np.ndarray, centre: np.ndarray, side: int, size: int) -> np.ndarr
 
 
 def _clips(
-    archive: Archive, masklets: pl.DataFrame, settings: EncoderSettings, least_crop: float
+    archive: Archive, masklets: pl.DataFrame, settings: EncoderSettings
 ) -> Iterator[np.ndarray]:
     frames = masklets["frame"].to_numpy()
     times = archive.video.clock.seconds(frames)
@@ -86,6 +85,5 @@ def _clips(
     for place, time in enumerate(times):
         clip = nearest_of(times, time + offsets).tolist()
         for masklet in boxes[place]:
-            least = least_crop * min(archive.shape)
-            centres, side = squares([boxes[i] for i in clip], masklet, own, least)
+            centres, side = squares([boxes[i] for i in clip], masklet, own)
             yield np.stack([cut(read(clip[i]), centres[i], side, settings.size) for i in shown])

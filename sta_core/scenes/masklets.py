@@ -40,7 +40,8 @@ def track(
                 new = _prompt(segmenter, frame, masks, settings)
                 masks = torch.cat([masks, new])
                 ids, issued = np.r_[ids, issued + np.arange(len(new))], issued + len(new)
-                central = _by_centrality(masks)[: settings.most]
+                # In their old order, or the next check would drop a mask that lies on another.
+                central = sorted(_by_centrality(masks)[: settings.most])
                 masks, ids = masks[central], ids[central]
                 baseline = _uncovered(masks)
             # Starting afresh also frees the tracker's memory, which grows with every frame.

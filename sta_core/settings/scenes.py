@@ -110,9 +110,6 @@ class SearchSettings(Section):
 class SceneSettings(Section):
     fps: float = setting(10.0, "Frames a second that are searched", gt=0, le=240)
     size: int = setting(540, "Short side of the stored frames, at most the video's", ge=16)
-    least_crop: float = setting(
-        0.0, "The least side of a crop, as a share of the frame's short side", ge=0, le=1
-    )
     poses: PoseSettings = PoseSettings()
     masks: MaskSettings = MaskSettings()
     field: FieldSettings = FieldSettings()

@@ -90,9 +90,8 @@ def test_small_masks_lie_on_top_and_lose_their_specks():
 
 def test_a_crop_has_the_clips_largest_side_and_follows_the_object():
     clip = [{3: np.array([0, 0, 4, 10])}, {3: np.array([10, 0, 16, 4])}, {}]
-    centres, side = squares(clip, 3, 1, 0)
+    centres, side = squares(clip, 3, 1)
     assert (centres.tolist(), side) == ([[2, 5], [13, 2], [13, 2]], 10)
-    assert squares(clip, 3, 1, 14)[1] == 14
 
 
 @given(st.integers(0, 11), st.integers(0, 7), st.integers(1, 10))
@@ -117,7 +116,7 @@ def test_a_video_encoder_gets_the_clip_and_an_image_encoder_the_frame(tmp_path, 
     archive = extract_every(str(tmp_path), video_at(url), 0.1, View((32, 96)))
     found = pl.DataFrame({"frame": range(5), "labels": [*map(pack, labels)], "masklets": [[4]] * 5})
     settings = EncoderSettings(model, 16, 3, 0.2)
-    rows, _ = embed_masklets(Brightness(1, 1), archive, found, settings, 0)
+    rows, _ = embed_masklets(Brightness(1, 1), archive, found, settings)
     assert rows["vectors"][2] == pytest.approx(seen, abs=4)
 
 

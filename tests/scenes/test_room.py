@@ -15,16 +15,21 @@ from benchmarks.scene import FRAMES, HEIGHT, SEED, quality, room_settings
 from benchmarks.scene_files import epic_fields, stand_ins, write_film, write_room
 from benchmarks.scene_room import ACTIONS, BALL, BOXES, KETTLE, RADIUS, ball_at, film
 from sta_core import limits
+from sta_core.datasets.folder import ingest_videos
 from sta_core.errors import StaError
+from sta_core.scenes import encoders
+from sta_core.scenes.encoders import load_clap, load_joint
 from sta_core.scenes.scene import Scene
 from sta_core.scenes.tables import TRUTH
 from sta_core.settings.scenes import FieldSettings
 from sta_core.store.weights import read_weights
 from sta_core.training.checkpoints import restore
-from sta_flows import scene
+from sta_flows import api, scene
 from sta_flows.cli import app
 from sta_tasks import scene_field
+from tests import released
 from tests.helpers import computed, dump
+from tests.scenes.tiny import save_clap
 
 BRIEF = ("scene.field.steps=3", "scene.features.steps=3", "scene.fps=2")
 UNTESTED = [f"scene.truth.{name}=" for name in ("actions", "masks", "mapping", "sounds")]
@@ -41,7 +46,9 @@ def room(tmp_path_factory):
 
     with stand_ins(footage):
         result = build(out := folder / "scene")
-        yield SimpleNamespace(footage=footage, build=build, out=out, result=result)
+        yield SimpleNamespace(
+            footage=footage, build=build, settings=settings, out=out, result=result
+        )
 
 
 def held_out_of(url):
@@ -135,6 +142,40 @@ def test_without_poses_or_sound_the_command_says_so(room, tmp_path, sound, lack)
     assert hit["box"] == pytest.approx([x, y, x + width, y + height], abs=1)
     assert (hit["point"], hit["audio"]) == (None, None)
     assert cv2.imread(f"{tmp_path}/a.png").shape == (540, 1440, 3)
+
+
+def test_a_manifests_video_is_searched_with_egovlp_and_clap(room, tmp_path, monkeypatch):
+    monkeypatch.setattr(encoders, "load_joint", load_joint)
+    monkeypatch.setattr(encoders, "load_clap", load_clap)
+    tensors = released.tensors("egovlp", word_embeddings=50265)
+    api.import_weights(
+        "egovlp", released.save_checkpoint(tmp_path / "e.pth", tensors), store=tmp_path
+    )
+    save_clap(tmp_path / "clap")
+    ingest_videos(str(room.out.parent), every=2).save(manifest := str(tmp_path / "manifest"))
+    models = ("encoder.model=egovlp", f"scene.audio.model={tmp_path / 'clap'}", "encoder.size=64")
+    settings = (*room.settings, *BRIEF, *UNTESTED, *models, "scene.fps=0.5")
+    scene.build("room", *settings, out=(out := tmp_path / "s"), store=tmp_path, manifest=manifest)
+
+    def parts(text, *sounds):
+        hits = scene.search(out, text, "scene.search.score=cosine", sounds=sounds)["hits"]
+        return np.array(sorted((hit["frame"], hit["visual"], hit["audio"]) for hit in hits)).T
+
+    frames, seen, hum = parts("wash ball", "a hum")
+    _, other, whine = parts("open the kettle", "a high whine")
+    assert frames.tolist() == [0, 20, 40, 60]
+    assert not np.allclose(seen, other)
+    # The cosine with the mean of two texts is the sum of theirs, rescaled.
+    ratios = parts("wash ball", "a hum", "a high whine")[2] / (hum + whine)
+    assert ratios == pytest.approx(ratios[0], rel=1e-3)
+    assert ratios[0] >= 0.5
+
+
+def test_a_video_with_nothing_to_segment_has_no_hits(room, tmp_path):
+    nothing = ("scene.poses.source=none", "scene.masks.least_area=1")
+    room.build(tmp_path, *BRIEF, *UNTESTED, *nothing)
+    result = scene.search(tmp_path, "ball", sounds=["low hum"], out=tmp_path / "a.png")
+    assert (result["hits"], result["outputs"]) == ([], {})
 
 
 def test_bad_requests_name_their_cause(room, tmp_path, monkeypatch):

@@ -6,26 +6,19 @@ import transformers
 from PIL import Image
 
 from benchmarks.scene_files import RATE, write_film
-from sta_core.encoders.hub import EGOVLP_TOKENIZER, SMALL_FILES, model_folder
 from sta_core.encoders.joint import image_text_encoder
 from sta_core.scenes.clap import Clap
 from sta_core.scenes.encoders import embed_soundtrack, embed_texts
 from sta_core.scenes.soundtrack import lack_of_sound, windows
 from tests.helpers import SHARED, needs_shared
+from tests.scenes.tiny import LAYERS, save_clap, tokenizer
 
 TEXTS = ["water", "a pan is scraped with a spoon"]
-LAYERS = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 
 
 def clip(path, sound, delay=0):
     write_film(path, np.zeros((40, 16, 16, 3), np.uint8), 10, sound, delay)
     return str(path)
-
-
-def tokenizer(folder):
-    found = transformers.AutoTokenizer.from_pretrained(model_folder(EGOVLP_TOKENIZER, SMALL_FILES))
-    found.save_pretrained(folder)
-    return found
 
 
 @pytest.mark.parametrize("delay", [0, 0.5])
@@ -61,17 +54,7 @@ def test_a_real_stereo_track_is_mixed_down_in_place():
 
 @pytest.mark.parametrize("fused", [True, False])
 def test_clap_gives_its_models_vectors_whatever_the_batch(tmp_path, fused):
-    torch.manual_seed(0)
-    words = tokenizer(tmp_path)
-    audio = {"depths": [1, 1], "num_attention_heads": [1, 1], "patch_embeds_hidden_size": 8}
-    config = transformers.ClapConfig(
-        text_config={**LAYERS, "intermediate_size": 16},
-        audio_config={**audio, "hidden_size": 16, "enable_fusion": fused},
-        projection_dim=8,
-    )
-    (model := transformers.ClapModel(config).eval()).save_pretrained(tmp_path)
-    extractor = transformers.ClapFeatureExtractor(truncation="fusion" if fused else "rand_trunc")
-    extractor.save_pretrained(tmp_path)
+    model, extractor, words = save_clap(tmp_path, fused)
     sweep = 0.5 * np.sin(np.arange(4 * RATE) ** 2 / 30_000)
     url, times, clap = clip(tmp_path / "a.mkv", sweep), np.array([0.5, 3.0]), Clap(str(tmp_path))
     sounds, texts = embed_soundtrack(clap, url, times, 2.5), embed_texts(clap, TEXTS)
@@ -87,9 +70,9 @@ def test_clap_gives_its_models_vectors_whatever_the_batch(tmp_path, fused):
 
 def test_clip_gives_its_models_vectors(tmp_path):
     torch.manual_seed(0)
-    words, layers = tokenizer(tmp_path), {**LAYERS, "intermediate_size": 16}
-    text = {**layers, "vocab_size": len(words), "eos_token_id": words.eos_token_id}
-    config = transformers.CLIPConfig(text_config=text, vision_config=layers, projection_dim=8)
+    words = tokenizer(tmp_path)
+    text = {**LAYERS, "vocab_size": len(words), "eos_token_id": words.eos_token_id}
+    config = transformers.CLIPConfig(text_config=text, vision_config=LAYERS, projection_dim=8)
     (model := transformers.CLIPModel(config).eval()).save_pretrained(tmp_path)
     picture = np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8)
     pixels = transformers.CLIPImageProcessor()(Image.fromarray(picture), return_tensors="pt")
