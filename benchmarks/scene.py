@@ -1,7 +1,7 @@
 """Scene search on a generated room: fitting and rendering against the paper's field, and queries.
 
-The cases are `fit`, `render` and `query` by default. `search` builds three rooms and scores them,
-and `recipes` searches real clips. A number among them is the seconds that the baseline trains for.
+Besides the usual CASES, `search` builds three rooms and scores them, and `recipes` searches real
+clips. A number among the cases is the seconds that the baseline trains for.
 """
 
 import platform
@@ -19,18 +19,19 @@ from torch import Tensor, nn
 from benchmarks import scene_baseline
 from benchmarks.measure import timed
 from benchmarks.scene_baseline import NeuralDiff
-from benchmarks.scene_query import time_queries
+from benchmarks.scene_query import time_queries, units
 from benchmarks.scene_room import BALL, HAND, SECONDS, Footage, ball_at, film, lens
 from sta_core.scenes.cameras import bounds_of
-from sta_core.scenes.features import FeatureField
+from sta_core.scenes.features import Distillation, FeatureField
 from sta_core.scenes.field import Field
 from sta_core.scenes.fitting import Colours, fit
-from sta_core.scenes.indexing import render
+from sta_core.scenes.indexing import index_rows, render
 from sta_core.scenes.rays import Rays, Rig
-from sta_core.settings.scenes import FeatureSettings, FieldSettings
+from sta_core.settings.scenes import FeatureSettings, FieldSettings, IndexSettings
 from sta_core.training.devices import pick_device, uses_bf16
 from sta_core.training.journal import Journal
 
+CASES = ("fit", "render", "defaults", "query")
 DEVICE = pick_device("auto")
 ON_GPU = DEVICE.type == "cuda"
 # The field's losses were weighed on seed 0.
@@ -44,7 +45,7 @@ FRAME_SHAPE = (256, 456) if ON_GPU else (72, 128)
 
 def run(*cases: str) -> dict[str, Any]:
     seconds = next((float(case) for case in cases if case.isdigit()), BASELINE_SECONDS)
-    cases = tuple(case for case in cases if not case.isdigit()) or ("fit", "render", "query")
+    cases = tuple(case for case in cases if not case.isdigit()) or CASES
     footage = film(FRAMES, HEIGHT, SEED)
     name = torch.cuda.get_device_name() if ON_GPU else platform.machine()
     result: dict[str, Any] = {"device": name, "threads": torch.get_num_threads()}
@@ -53,6 +54,8 @@ def run(*cases: str) -> dict[str, Any]:
         result["speedup"] = result["fit"]["speedup"]
     if "render" in cases:
         result["render"] = time_rendering(footage)
+    if "defaults" in cases:
+        result["defaults"] = time_defaults(footage)
     if "query" in cases:
         result["query"] = time_queries()
     if "search" in cases:
@@ -159,6 +162,22 @@ def time_rendering(footage: Footage) -> dict[str, Any]:
     return result
 
 
+def time_defaults(footage: Footage) -> dict[str, float]:
+    """Seconds for one step, or one frame, of each stage of a field at its default size."""
+    count, features, index = 100 if ON_GPU else 4, FeatureSettings(), IndexSettings()
+    fitting, field = fit_field(footage, FieldSettings(steps=count))
+    vectors = [units(HAND, scene_baseline.FEATURES) for _ in footage.things]
+    lesson = Distillation(field, features, footage.cameras, footage.things, vectors)
+    distilling = _train(lambda: lesson, count, features.learning_rate, "fp32")[0]
+    cameras = replace(footage.cameras[:count], lens=lens((index.size, index.size * 16 // 9)))
+    rows = index_rows(lesson.features, cameras, np.arange(len(cameras)), index.regions)
+    return {
+        "field_step": fitting / count,
+        "features_step": distilling / count,
+        "index_frame": _timed(lambda: list(rows))[0] / len(cameras),
+    }
+
+
 def score_rooms() -> dict[str, Any]:
     from benchmarks.scene_files import stand_ins, write_room
     from sta_flows import scene
@@ -191,10 +210,17 @@ def _fit(
     def lesson() -> Colours:
         return Colours(build(), footage.cameras[~HELD_OUT], footage.frames[~HELD_OUT], rays)
 
+    seconds, fitted = _train(lesson, steps, rate, kind)
+    return seconds, fitted.field
+
+
+def _train(
+    lesson: Callable[[], nn.Module], steps: int, rate: float, kind: str
+) -> tuple[float, Any]:
     # Neither side keeps checkpoints.
     journal = Mock(Journal, **{"resume.return_value": 0, "due.return_value": False})
     journal.note = lambda *_: None
-    return _timed(lambda: fit("field", lesson, steps, rate, journal, "", precision=kind).field)
+    return _timed(lambda: fit("field", lesson, steps, rate, journal, "", precision=kind))
 
 
 def _timed(work: Callable[[], Any], rounds: int = 1) -> tuple[float, Any]:

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from benchmarks.footage import CLIPS, FPS
 from benchmarks.scene_files import write_film
 from sta_core.video import read_frames
 from sta_flows import scene
 
-COOKING = Path(__file__).parents[2] / "shared/data/cooking"
-FPS, FRAMES = 30, 150
+FRAMES = 150
 
 
 def find_steps(take: int) -> dict[str, Any]:
     """`take` picks one of each step's five clips."""
-    steps = pl.read_csv(COOKING / "labels.csv").filter(pl.col("file").str.ends_with(f"_{take}.mp4"))
-    frames = np.concatenate([read_frames(COOKING / name, range(FRAMES)) for name in steps["file"]])
+    steps = pl.read_csv(CLIPS / "labels.csv").filter(pl.col("file").str.ends_with(f"_{take}.mp4"))
+    frames = np.concatenate([read_frames(CLIPS / name, range(FRAMES)) for name in steps["file"]])
     with TemporaryDirectory() as folder:
         write_film(video := Path(folder, "steps.mkv"), frames, FPS, None)
         # One stretch, so that the tracker has to notice the cuts.

@@ -15,6 +15,7 @@ from sta_core.settings.scenes import MaskSettings
 from sta_core.video.views import View
 from sta_flows.single import extract_every, video_at
 from tests.helpers import write_video
+from tests.scenes.tiny import from_hub
 
 
 class Greys:
@@ -127,7 +128,9 @@ def test_sam_2_finds_a_disc_and_follows_it():
     frames[discs > 0] = (200, 30, 30)
     settings = MaskSettings(size=256, grid=4)
     with torch.inference_mode():
-        found = list(track(Sam(settings.model, 256), torch.from_numpy(frames), settings))
+        found = list(
+            track(Sam(str(from_hub(settings.model)), 256), torch.from_numpy(frames), settings)
+        )
     owners = set()
     for time, (labels, ids) in enumerate(found):
         mask = labels == (label := labels[72, 90 + 20 * time])

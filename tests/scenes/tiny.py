@@ -1,9 +1,11 @@
 """Tiny pretrained models, in the layout of the hub."""
 
+import pytest
 import torch
 import transformers
 
 from sta_core.encoders.hub import EGOVLP_TOKENIZER, SMALL_FILES, model_folder
+from sta_core.errors import StaError
 
 LAYERS = {
     "hidden_size": 16,
@@ -13,8 +15,15 @@ LAYERS = {
 }
 
 
+def from_hub(name, *patterns):
+    try:
+        return model_folder(name, *patterns)
+    except StaError as error:
+        pytest.skip(str(error))
+
+
 def tokenizer(folder):
-    found = transformers.AutoTokenizer.from_pretrained(model_folder(EGOVLP_TOKENIZER, SMALL_FILES))
+    found = transformers.AutoTokenizer.from_pretrained(from_hub(EGOVLP_TOKENIZER, SMALL_FILES))
     found.save_pretrained(folder)
     return found
 
