@@ -42,6 +42,7 @@ class Request(TypedDict):
     manifest: NotRequired[str]
     model: NotRequired[str]
     file: NotRequired[str]
+    out: NotRequired[str]
     video: NotRequired[str]
 
 
@@ -121,6 +122,8 @@ def _recording(request: Request, settings: Settings, runner: Runner) -> Iterator
         recorder.note(error=redacted(str(error)))
         if isinstance(error, StaError):
             error.details |= {"stages": runner.tallies(), "run": recorder.id}
+        if isinstance(error, Outage):
+            recorder.fall_silent()
         raise
     finally:
         try:
@@ -128,6 +131,7 @@ def _recording(request: Request, settings: Settings, runner: Runner) -> Iterator
                 runner.save(final=True)
             recorder.end(state)
         except StaError as error:
+            recorder.fall_silent()
             log.warning("The run's record is not up to date. %s", error)
 
 

@@ -27,16 +27,16 @@ class Backlog:
         self._rate = min(rate, 2 * self._rate) if self._rate else rate
 
     def take(self, workers: int, fewest: int = 1) -> list[Job]:
-        """Batches shrink towards the end. `fewest` gives way if a worker would get nothing."""
+        """Batches shrink towards the end. Each has the `fewest` files, while all workers get a job."""
         share = self._left / (2 * workers)
         wanted = min(max(share, self._rate * SHORTEST_SECONDS), self._rate * LONGEST_SECONDS)
         wanted = min(wanted, 2 * share)
-        fewest = min(fewest, max(len(self._jobs) // workers, 1))
-        batch, size = list[Job](), 0
+        fair = max(len(self._jobs) // workers, 1)
+        batch, size, files = list[Job](), 0, 0
         while self._jobs and len(batch) < MOST_JOBS:
-            if len(batch) >= fewest and size + self._jobs[0].size > wanted:
+            if (files >= fewest or len(batch) >= fair) and size + self._jobs[0].size > wanted:
                 break
             batch.append(self._jobs.popleft())
-            size += batch[-1].size
+            size, files = size + batch[-1].size, files + len(batch[-1].outputs)
         self._left -= size
         return batch

@@ -21,7 +21,7 @@ from sta_tasks.jobs import Job, Outcome, Place, Runner, attempt
 log = logging.getLogger(__name__)
 # One runs and one waits beside it, so that a worker never idles while the driver answers.
 TASKS_A_WORKER = 2
-FEWEST_JOBS_A_GPU_TASK = 4
+FEWEST_SHARDS_A_GPU_TASK = 4
 POLL_SECONDS = 2.0
 # Dask tries a task on four workers before it gives it up. A job may end so this often.
 DEATHS_A_JOB = 2
@@ -109,7 +109,7 @@ class ClusterRunner(Runner):
             while backlog or running or suspects:
                 count = self.workers.count(stage, needs := self.workers.needs(place))
                 while backlog and len(running) < count * TASKS_A_WORKER:
-                    start(backlog.take(count, FEWEST_JOBS_A_GPU_TASK if needs else 1), needs)
+                    start(backlog.take(count, FEWEST_SHARDS_A_GPU_TASK if needs else 1), needs)
                 # Dask blames every task that a dead worker held, so these go alone, and last.
                 if suspects and not running:
                     start([suspects.popleft()], needs)

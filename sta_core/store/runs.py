@@ -104,6 +104,11 @@ class Recorder:
                 files.remove(f"{self.store}/running/{self.id}.json")
                 files.remove(f"{self.store}/{self._draft}")
 
+    def fall_silent(self) -> None:
+        """Write nothing more, to a store that cannot be reached. The run will count as lost."""
+        self._ended.set()
+        self.begun = False
+
     def earlier_failures(self) -> list[Failure]:
         """Those of the attempts since the last one that ended well."""
         failures = []
