@@ -24,7 +24,6 @@ PRESET = (
     "demo-long",
     "train.loaders=0",
     "train.precision=fp32",
-    "candidates.precision=fp32",
 )
 MODEL_ALONE = ("fusion.affordances=false", "fusion.hotspots=false")
 

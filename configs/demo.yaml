@@ -22,6 +22,8 @@ staformer:
   verb_loss: 0.5
   ttc_loss: 1
   scales: [1]
+# At this size bf16 gains nothing, and the figures then hold on any CPU.
+candidates: {precision: fp32}
 siamese: {trunk: small, size: 128, pairs: 1500, near_seconds: 0.5}
 zones: {fps: 1}
 encoder: {model: small, size: 48, frames: 1}

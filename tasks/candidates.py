@@ -58,7 +58,8 @@ def candidate_jobs(
         Job(
             tuple(shard.url for shard in group),
             partial(_work, weights, group, space.settings, mirror),
-            size=sum(len(shard.stills) for shard in group),
+            _only_video(group),
+            sum(len(shard.stills) for shard in group),
         )
         for group in groups.values()
     ]
@@ -126,6 +127,11 @@ def _work(
     model = load_once(weights, settings.device, load, settings.candidates.precision)
     missing = [shard for shard in shards if not files.exists(shard.url)]
     write_candidates(model, missing, settings.candidates, mirror)
+
+
+def _only_video(shards: list[Wanted]) -> str:
+    videos = {shard.stills.shard.video.video for shard in shards}
+    return videos.pop() if len(videos) == 1 else ""
 
 
 def _merge(members: list[str], count: int, url: str) -> None:

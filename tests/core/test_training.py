@@ -66,7 +66,7 @@ def test_the_paper_s_schedule_on_ego4d_v2():
     assert rates == pytest.approx([1e-8, 2.5e-5, 5e-5, 5e-5, 1e-5, 2e-6, 2e-6])
 
 
-@pytest.mark.parametrize("micro_batch", [0, 1, 2])
+@pytest.mark.parametrize("micro_batch", [0, 1, 2, -1])
 def test_accumulating_equals_plain_adam_on_the_whole_batch(tmp_path, micro_batch):
     values = [3.0, -1.0, 7.0, 0.5, 2.0]
     recipe = {"optimiser": "adam", "weight_decay": 2.0, "warmup": 0, "decay_epochs": (2,)}
