@@ -1,6 +1,6 @@
 """Whole runs through the command line, on 2,000 tiny generated videos with the smallest models.
 
-`idle` and `idle-s3` time a run that has nothing to do. `overhead` runs for ten minutes under a
+`idle` and `idle-s3` time a run that has nothing to do. `overhead` is a long run under a
 Prefect server. `uneven` has one long video among short ones. `start` reruns one quick job.
 """
 
@@ -82,7 +82,7 @@ def uneven() -> dict[str, Any]:
 
 
 def overhead() -> dict[str, Any]:
-    """A sample at every frame, predicted twice, makes ten minutes of work for two cores."""
+    """A sample at every frame, predicted twice, keeps two cores busy for over ten minutes."""
     ingest_videos(_videos(), 1 / 30, reuse=str(HOME / "manifest")).save(
         manifest := str(HOME / "dense-manifest")
     )

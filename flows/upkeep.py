@@ -11,7 +11,7 @@ Url = str | os.PathLike[str]
 
 
 def status(store: Url = "sta-store", last: int = 10) -> dict[str, Any]:
-    """The records of every run that has not ended, and of the `last` that have, newest first."""
+    """The records of every run in progress, and of the `last` others, newest first."""
     if not files.is_folder(store := files.absolute(store)):
         raise StaError(f"There is no store at {store}")
     return {

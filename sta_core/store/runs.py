@@ -131,11 +131,13 @@ class Recorder:
 
 
 def read_records(store: str, last: int | None = None) -> list[Record]:
-    """Newest first: every run that has not ended, and the `last` that have."""
+    """Newest first: every run in progress, and the `last` of the others."""
     # In this order, a run that ends meanwhile is seen at least once.
     unended = _read_folder(f"{store}/running")
     records = {record["id"]: record for record in unended + _read_folder(f"{store}/runs", last)}
-    return [records[name] for name in sorted(records, reverse=True)]
+    others = sorted((name for name in records if records[name]["state"] != "running"), reverse=True)
+    older = set(others[last:] if last is not None else ())
+    return [records[name] for name in sorted(records.keys() - older, reverse=True)]
 
 
 def in_progress(store: str, command: str = "") -> list[Record]:

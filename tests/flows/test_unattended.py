@@ -7,6 +7,7 @@ import json
 import os
 import random
 import signal
+import time
 from contextlib import ExitStack
 from functools import partial
 
@@ -65,40 +66,46 @@ def result_of(process):
 def test_kills_and_an_outage_lose_only_what_was_in_flight(tiny_demo, tmp_path, bucket, s3_server):
     library, dice = Library(tiny_demo, tmp_path, 2 + 3 * KILLS), random.Random(0)
     arguments, store, cwd = on_s3(library, bucket), f"{bucket}/store", tmp_path / "cwd"
+    arguments += ("device=cpu", "workers=2")
     total = SHARDS_A_VIDEO * (2 + 3 * KILLS)
     # A moment is a number of finished shards, so that it means the same on any machine.
     moments = sorted(dice.sample(range(1, total * 8 // 10), KILLS + 1))
     victims = ["server", *dice.sample(["driver", "worker"] * KILLS, 2 * KILLS)][: KILLS + 1]
     victims[1:3] = "worker", "driver"
-    finished = {}
+    finished, rewritten = {}, set()
 
     def progress():
         now = shards_in(store)
-        assert finished.items() <= now.items()
+        assert finished.keys() <= now.keys()
+        rewritten.update(finished.items() - now.items())
         finished.update(now)
         return len(now)
 
     def reach(count):
-        eventually(lambda: progress() >= count or driver.poll() is not None, 0.02)
+        eventually(lambda: progress() >= count or driver.poll() is not None, 0.05)
         assert driver.poll() is None, driver.log.read_text()
 
     with ExitStack() as stack:
-        driver = stack.enter_context(started("sta", *arguments, "device=cpu", cwd=cwd))
+        driver = stack.enter_context(started("sta", *arguments, cwd=cwd))
         for moment, victim in zip(moments, victims, strict=True):
             reach(max(moment, progress() + 1))
             if victim == "worker":
                 dice.choice(eventually(partial(workers_of, driver))).kill()
             elif victim == "server":
                 s3_server.stop()
+                stopped = time.time()
                 s3_server.start()
             else:
                 driver.kill()
                 driver.wait()
                 assert psutil.wait_procs(processes_in(cwd), timeout=30)[1] == []
                 kept = progress()
-                driver = stack.enter_context(started("sta", *arguments, "device=cpu", cwd=cwd))
+                driver = stack.enter_context(started("sta", *arguments, cwd=cwd))
         result = result_of(driver)
     assert progress() == total
+    # An upload whose answer the server took with it is sent again: one a worker at most.
+    assert len(rewritten) <= 2
+    assert all(abs(stopped - written.timestamp()) < 3 for _, written in rewritten)
     assert sum(result["stages"][stage]["computed"] for stage in SHARD_FOLDERS) == total - kept
     assert predictions_of(result).equals(predictions_of(library.run()))
     assert not any(
@@ -169,13 +176,30 @@ def test_wrong_keys_fail_at_once_and_are_not_repeated(bucket, tmp_path):
     assert "another-" not in failed.stdout + failed.stderr
 
 
+def ask_prefect(url, path, **body):
+    return httpx.post(f"{url}/{path}", json=body, timeout=60).raise_for_status().json()
+
+
+def test_a_worker_s_failure_reaches_the_user_and_prefect_in_words(library, tmp_path, prefect_api):
+    (library.videos / "v1.mp4").write_bytes(b"half a download")
+    options = ("--manifest", library.manifest, "--store", library.store, "--json")
+    failed = sta("submit", *TINY, "device=cpu", *options, cwd=tmp_path, PREFECT_API_URL=prefect_api)
+    assert (failed.returncode, "Traceback" in failed.stderr) == (1, False), failed.stderr
+    answer = json.loads(failed.stdout)
+    assert (answer["stages"]["frames"]["failed"], answer["stages"]["fusion"]["computed"]) == (4, 2)
+    own = {"key": {"any_": ["sta-submit-summary"]}}
+    (summary,) = ask_prefect(prefect_api, "artifacts/filter", artifacts=own)
+    for told in (failed.stderr, answer["error"], summary["data"]):
+        assert f"v1: {library.videos}/v1.mp4 is not a readable video" in told
+
+
 def test_a_schedule_fires_and_takes_only_the_new_video(library, tiny_demo, tmp_path, prefect_api):
-    def ask(path, **body):
-        return httpx.post(f"{prefect_api}/{path}", json=body, timeout=60).raise_for_status().json()
+    ask = partial(ask_prefect, prefect_api)
 
     def ended():
         assert server.poll() is None, server.log.read_text()
         states = {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}
+        states["deployment_id"] = {"is_null_": False}
         return ask("flow_runs/filter", flow_runs=states, sort="START_TIME_ASC")
 
     classes = Manifest.load(tiny_demo.manifest).classes
