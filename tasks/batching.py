@@ -27,7 +27,7 @@ class Backlog:
         self._rate = min(rate, 2 * self._rate) if self._rate else rate
 
     def take(self, workers: int, fewest: int = 1) -> list[Job]:
-        """Batches shrink towards the end. Each has the `fewest` files, while all workers get a job."""
+        """Batches shrink towards the end. One has `fewest` files if enough jobs are left."""
         share = self._left / (2 * workers)
         wanted = min(max(share, self._rate * SHORTEST_SECONDS), self._rate * LONGEST_SECONDS)
         wanted = min(wanted, 2 * share)
