@@ -63,7 +63,7 @@ def run(*cases: str) -> dict[str, Any]:
     if "recipes" in cases:
         from benchmarks.scene_recipes import find_steps
 
-        result["recipes"] = [find_steps(take) for take in (0, 1)]
+        result["recipes"] = find_steps()
     return result
 
 

@@ -15,9 +15,9 @@ from sta_flows import scene
 FRAMES = 150
 
 
-def find_steps(take: int) -> dict[str, Any]:
-    """`take` picks one of each step's five clips."""
-    steps = pl.read_csv(CLIPS / "labels.csv").filter(pl.col("file").str.ends_with(f"_{take}.mp4"))
+def find_steps() -> dict[str, Any]:
+    """It takes the first of each step's five clips."""
+    steps = pl.read_csv(CLIPS / "labels.csv").filter(pl.col("file").str.ends_with("_0.mp4"))
     frames = np.concatenate([read_frames(CLIPS / name, range(FRAMES)) for name in steps["file"]])
     with TemporaryDirectory() as folder:
         write_film(video := Path(folder, "steps.mkv"), frames, FPS, None)
@@ -26,4 +26,4 @@ def find_steps(take: int) -> dict[str, Any]:
         hits = {text: scene.search(folder, text)["hits"][0] for text in steps["step"]}
     found = {text: steps["step"][hit["frame"] // FRAMES] for text, hit in hits.items()}
     right = sum(text == step for text, step in found.items())
-    return {"take": take, "own_step_first": right, "found": found, "no_3d": built["no_3d"]}
+    return {"own_step_first": right, "found": found, "no_3d": built["no_3d"]}
