@@ -35,3 +35,11 @@ train:
     max_gradient_norm: 5
   zones: {epochs: 2, batch_size: 16, learning_rate: 1e-3}
   hotspots: {epochs: 100, batch_size: 16, learning_rate: 1e-3}
+# Two frames a second, SAM 2 at 384 pixels, and a small field.
+scene:
+  fps: 2
+  size: 360
+  masks: {size: 384, grid: 16, least_area: 0.002, most: 16, check_every: 2, stretch: 10}
+  field: {size: 90, resolution: 192, knots: 2, bins: 32, samples: 12, rays: 1024, steps: 1000}
+  features: {resolution: 64, rays: 1024, steps: 1000}
+  index: {size: 54, regions: 32}

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from sta_core.errors import StaError
@@ -14,6 +13,7 @@ from sta_core.scenes.search import search as find_hits
 from sta_core.settings.loading import load_settings, stated_keys
 from sta_core.settings.pipeline import Settings
 from sta_core.store import files
+from sta_flows.outputs import check_suffix
 from sta_flows.scene_build import build_scene
 from sta_tasks.jobs import Runner
 
@@ -26,10 +26,10 @@ def build(
     """Prepare a video for search, in the folder `out`. With a `manifest`, `video` is an id."""
     source = os.fspath(video) if manifest else files.absolute(video)
     places = files.absolute(out), files.absolute(manifest) if manifest else ""
-    # The one place that chooses where the stages run.
+    # In this process: one video's stages wait for each other, and the field trains on all cores.
     runner = Runner()
     result = build_scene(files.absolute(store), source, load_settings(*settings), runner, *places)
-    return {"stages": {stage: asdict(tally) for stage, tally in runner.stages.items()}, **result}
+    return {"stages": runner.tallies(), **result}
 
 
 def search(
@@ -46,8 +46,7 @@ def search(
     sounds = [sounds] if isinstance(sounds, str) else sounds
     if not all(words.strip() for words in (text, *sounds)):
         raise StaError("The text to search for, or a sound's description, is blank")
-    if out and not os.fspath(out).lower().endswith(".png"):
-        raise StaError(f"{out} must end in .png")
+    check_suffix(out, ".png")
     run = _settings(settings)
     built = scene if isinstance(scene, Scene) else Scene(files.absolute(scene))
     from sta_core.scenes.queries import embed_queries

@@ -55,6 +55,6 @@ def fit(
     precision: str = "fp32",
 ) -> nn.Module:
     lesson, recipe = Lesson(build, _Steps(steps)), schedule(steps, learning_rate)
-    trainer = Trainer(name, lesson, recipe, seed, device, precision, loaders=0)
+    trainer = Trainer(name, lesson, recipe, seed, device, precision, loaders=0, section="scene")
     trainer.fit(journal, url)
     return trainer.model.eval()

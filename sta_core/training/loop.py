@@ -48,7 +48,10 @@ class _Objective(nn.Module):
 
 
 class Trainer:
-    """Builds the model under `seed`. In a process group, each process holds one of these."""
+    """Builds the model under `seed`. In a process group, each process holds one of these.
+
+    Errors call its settings `section`.`name`.
+    """
 
     def __init__(
         self,
@@ -59,10 +62,11 @@ class Trainer:
         device: str = "auto",
         precision: str = "auto",
         loaders: int = -1,
+        section: str = "train",
     ) -> None:
         if not len(lesson.examples):
             raise StaError(f"The training split gives no examples for `sta train {name}`")
-        self.name, self.lesson, self.settings = name, lesson, settings
+        self.name, self.lesson, self.settings, self.section = name, lesson, settings, section
         target = pick_device(device)
         # On a CPU, loader processes would only take cores from the model.
         cores = (os.cpu_count() or 1) // max(torch.cuda.device_count(), 1)
@@ -170,7 +174,7 @@ class Trainer:
                 raise StaError(
                     f"Training {self.name} stopped in step {step}: the {', '.join(broken)} loss is "
                     f"not finite on {', '.join(map(self.lesson.examples.name, piece.indices))}. "
-                    f"Check those samples' labels, or lower train.{self.name}.learning_rate."
+                    f"Check those samples' labels, or lower {self.section}.{self.name}.learning_rate."
                 )
 
     def _validate(self, step: int, journal: Journal) -> bool:
