@@ -18,10 +18,7 @@ from sta_core.fusion.priors import count_pairs, verb_lift
 from sta_core.settings.pipeline import Settings
 from sta_core.store import files
 from sta_core.store.schemas import LABELS, VIDEOS
-from sta_flows.cluster import local_cluster, worker_count
-
-# Prefect comes through this module, which turns its telemetry off first.
-from sta_flows.runtime import DaskTaskRunner, flow, prefect_server
+from sta_flows.cluster import Cluster
 from sta_tasks import results
 from sta_tasks.fusion import Sources, fusion_jobs
 from sta_tasks.jobs import Job
@@ -30,11 +27,11 @@ from sta_tasks.report import Report
 from sta_tasks.workspace import Workspace
 
 
-def last_stages(store: str, workers: int, outputs: bool) -> dict[str, Any]:
+def last_stages(store: str, cluster: Cluster, outputs: bool) -> dict[str, Any]:
     labels = LABELS.read(f"{store}/labels.parquet").with_columns(video=pl.col("uid").str.head(9))
     samples = labels.select("uid", split=pl.lit("train"))
     manifest = Manifest(VIDEOS.frame(), samples, labels, classes=Classes.numbered(128, 81))
-    space, runner = Workspace(store, "", manifest, Settings()), ClusterRunner(workers, 0)
+    space, runner = Workspace(store, "", manifest, Settings()), ClusterRunner(cluster)
     video = SimpleNamespace(
         video="",
         recording="",
@@ -91,8 +88,6 @@ def last_stages(store: str, workers: int, outputs: bool) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    with local_cluster(workers := worker_count(0), []) as address, prefect_server():
-        as_flow = flow(
-            last_stages, task_runner=DaskTaskRunner(address=address), persist_result=False
-        )
-        print(json.dumps(as_flow(sys.argv[1], workers, "outputs" in sys.argv)))
+    with Cluster(Settings()) as cluster:
+        cluster.client_for("worker")  # Starting it is no part of any stage.
+        print(json.dumps(last_stages(sys.argv[1], cluster, "outputs" in sys.argv)))

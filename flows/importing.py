@@ -19,7 +19,7 @@ from sta_tasks import importing, results
 from sta_tasks.candidates import candidate_jobs
 from sta_tasks.frames import frame_jobs
 from sta_tasks.fusion import Sources
-from sta_tasks.jobs import Runner
+from sta_tasks.jobs import Runner, parts_of
 from sta_tasks.requirements import check_classes, check_resolution
 from sta_tasks.workspace import Workspace
 
@@ -95,7 +95,9 @@ def _verify(
     rows = []
     for trial in trials:
         runner.run("candidates", candidates := candidate_jobs(space, trial, stills, clips), "model")
-        tables = gather(space, runner, {"": Sources(shards, candidates)}, weights.classes, {})
+        tables = gather(
+            space, runner, {"": Sources(shards, parts_of(candidates))}, weights.classes, {}
+        )
         scores = score(space, runner, tables, labels)[""]
         rows.append({"quirks": asdict(trial.settings.quirks), **{m: scores[m] for m in METRICS}})
     # Overall alone has too few hits to go by. A tie goes to the published source.

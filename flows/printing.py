@@ -16,7 +16,7 @@ def stages(tallies: Result) -> str:
         [stage, str(tally["computed"]), str(tally["reused"]), f"{tally['seconds']:.1f}"]
         for stage, tally in tallies.items()
     ]
-    return _table([["Stage", "Computed", "Reused", "Seconds"], *rows])
+    return as_table([["Stage", "Computed", "Reused", "Seconds"], *rows])
 
 
 def flow(result: Result) -> str:
@@ -46,7 +46,7 @@ def flow(result: Result) -> str:
             "These figures are from generated data. Listing every true object in random order "
             f"scores {result['random_listing']:.2f} on Noun."
         )
-    return "\n\n".join([*parts, _outputs(result)])
+    return "\n\n".join([*parts, output_lines(result)])
 
 
 def incomplete(videos: list[str]) -> str:
@@ -67,7 +67,7 @@ def garbage(result: Result) -> str:
     if not rows:
         return f"{kept} They need every file."
     verdict = "They are deleted." if result["deleted"] else "--delete removes them."
-    return f"{_table([['Folder', 'Files', 'MB'], *rows])}\n\n{kept} None needs these. {verdict}"
+    return f"{as_table([['Folder', 'Files', 'MB'], *rows])}\n\n{kept} None needs these. {verdict}"
 
 
 def zones(result: Result) -> str:
@@ -75,7 +75,7 @@ def zones(result: Result) -> str:
         [str(zone), str(len(frames := found["frames"])), str(frames[0]), str(frames[-1])]
         for zone, found in enumerate(result["zones"])
     ]
-    return f"{_table([['Zone', 'Frames', 'First', 'Last'], *rows])}\n\n{_outputs(result)}"
+    return f"{as_table([['Zone', 'Frames', 'First', 'Last'], *rows])}\n\n{output_lines(result)}"
 
 
 def hands(result: Result) -> str:
@@ -86,14 +86,14 @@ def hands(result: Result) -> str:
         [str(f["frame"]), ", ".join(map(described, f["hands"])) or "none", str(len(f["objects"]))]
         for f in result["frames"]
     ]
-    return f"{_table([['Frame', 'Hands', 'Objects'], *rows])}\n\n{_outputs(result)}"
+    return f"{as_table([['Frame', 'Hands', 'Objects'], *rows])}\n\n{output_lines(result)}"
 
 
 def scores(result: Result, by_class: bool = False) -> str:
     parts = [_metrics("Top-5 mAP", {"all ground truth": result}, intervals=True)]
     if by_class:
         rows = [[c["name"], str(c["labels"]), *_figures(c)] for c in result["classes"]]
-        parts.append(_table([["Noun", "Labels", *METRICS.values()], *rows]))
+        parts.append(as_table([["Noun", "Labels", *METRICS.values()], *rows]))
     return "\n\n".join(parts)
 
 
@@ -145,7 +145,7 @@ def _run(record: Result) -> str:
     return "\n  ".join(lines)
 
 
-def _outputs(result: Result) -> str:
+def output_lines(result: Result) -> str:
     return "\n".join(f"{name}: {url}" for name, url in result["outputs"].items())
 
 
@@ -153,7 +153,7 @@ def _forecasts(scores: Result) -> str:
     rows = [[f"{scores['paths']} paths, {scores['contacts']} contacts", *FORECAST_NAMES]]
     for method, values in scores["methods"].items():
         rows.append([method, *("-" if v is None else f"{v:.3f}" for v in values.values())])
-    return _table(rows)
+    return as_table(rows)
 
 
 def _verification(verified: Result) -> str:
@@ -168,7 +168,7 @@ def _verification(verified: Result) -> str:
             [" ".join(changes) or "as published", *figures, "kept" * (index == verified["kept"])]
         )
     return (
-        f"{_table(rows)}\nThe authors report {verified['reported_overall']:.2f} Overall for their "
+        f"{as_table(rows)}\nThe authors report {verified['reported_overall']:.2f} Overall for their "
         "file on all of Ego4D v2's val split. A sample of it scores differently."
     )
 
@@ -183,7 +183,7 @@ def _metrics(title: str, named: dict[str, Result], intervals: bool = False) -> s
             note = "\nThe leaderboard script ignores the truth of samples without a prediction."
         if difference := figures.get("difference"):
             rows += [["difference", *_figures(difference, "+")], *_interval(difference)]
-    return _table(rows) + note
+    return as_table(rows) + note
 
 
 def _figures(figures: Result, sign: str = "") -> list[str]:
@@ -198,7 +198,7 @@ def _interval(figures: Result) -> list[list[str]]:
     return [["  95% interval", *(f"{low:.2f} to {high:.2f}" for low, high in bounds)]]
 
 
-def _table(rows: list[list[str]]) -> str:
+def as_table(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows

@@ -47,6 +47,8 @@ def build_scene(
     """
     if files.exists(out) and not files.is_folder(out):
         raise StaError(f"{out} is a file, and a scene is a folder")
+    if out == store:
+        raise StaError(f"{out} is the store, where `sta gc` would remove the scene. Give another.")
     if files.exists(f"{out}/{CONTENTS}"):
         Scene(out)  # Refuses to replace a file of that name that is not a scene's.
     source, scene = _video(video, manifest), settings.scene

@@ -1,6 +1,6 @@
 """The results of the `sta scene` commands, in words."""
 
-from sta_flows.printing import Result, _outputs, _table, flow
+from sta_flows.printing import Result, as_table, flow, output_lines
 
 
 def built(result: Result) -> str:
@@ -14,8 +14,8 @@ def hits(result: Result) -> str:
         box = " ".join(f"{edge:.0f}" for edge in hit["box"])
         point = " ".join(f"{along:.2f}" for along in hit["point"]) if hit["point"] else "-"
         rows.append([f"{hit['time']:.2f}", f"{hit['score']:.3f}", box, point])
-    found = _table(rows) if result["hits"] else "No hits: nothing was segmented in this video."
-    return "\n".join([found, "", *_lacks(result), _outputs(result)]).rstrip()
+    found = as_table(rows) if result["hits"] else "No hits: nothing was segmented in this video."
+    return "\n".join([found, "", *_lacks(result), output_lines(result)]).rstrip()
 
 
 def accuracies(result: Result) -> str:
@@ -29,7 +29,7 @@ def accuracies(result: Result) -> str:
             notes.append(f"{method}: scored with alpha {used}; for new scenes, {scores['alpha']}")
     if notes and len(result["videos"]) == 1:
         notes.append("With no other scene to fit it on, alpha was scene.search.alpha.")
-    return "\n".join([_table(rows), *notes])
+    return "\n".join([as_table(rows), *notes])
 
 
 def _lacks(result: Result) -> list[str]:

@@ -11,13 +11,13 @@ import polars as pl
 from sta_core.affordances.database import Database, write_database
 from sta_core.affordances.moments import describe_moments
 from sta_core.report.pictures import jpeg
-from sta_core.settings.models import EGOVLP, SMALL, EgoVlpSettings, EncoderSettings
+from sta_core.settings.models import EncoderSettings
 from sta_core.settings.pipeline import Settings
 from sta_core.store import files
 from sta_core.store.keys import keyed_url, table_key
 from sta_core.store.schemas import DATABASE, EMBEDDINGS, PRIORS, ZONES
 from sta_core.store.tables import matrix
-from sta_core.store.weights import Weights, read_weights
+from sta_core.store.weights import Weights
 from sta_core.video.archive import Archive
 from sta_core.video.shards import Clips, Shard
 from sta_tasks.jobs import Job, keyed_job, shard_job
@@ -25,7 +25,6 @@ from sta_tasks.workspace import Workspace
 
 if TYPE_CHECKING:
     from sta_core.affordances.memory import Memory
-    from sta_core.encoders.protocols import JointEncoder
 
 VERSION = 1
 THUMBNAIL_WIDTH = 128
@@ -104,23 +103,11 @@ def prior_jobs(
     ]
 
 
-def _load(encoder: Encoder, device: str) -> "JointEncoder":
-    from sta_core.encoders.egovlp import EgoVlp
-    from sta_core.encoders.joint import Siglip, SmallDualEncoder
-    from sta_core.training.checkpoints import load_once, load_trained
-
-    if encoder.settings.model == SMALL:
-        return load_trained(encoder, device, SmallDualEncoder)
-    if encoder.settings.model == EGOVLP:
-        file = read_weights(encoder.location, EGOVLP, EgoVlpSettings)
-        return load_trained(file, device, partial(EgoVlp, file.settings, file.backbone))
-    return load_once(encoder, device, partial(Siglip, encoder.location))
-
-
 def _embed(encoder: Encoder, clips: Clips, device: str, url: str) -> None:
     from sta_core.affordances.descriptors import embed_samples
+    from sta_core.affordances.encoders import load_joint
 
-    vectors = embed_samples(_load(encoder, device), clips)
+    vectors = embed_samples(load_joint(encoder, device), clips)
     EMBEDDINGS.write(url, {"uid": clips.shard.uids, "embedding": vectors})
 
 
@@ -134,13 +121,14 @@ def _describe(
     url: str,
 ) -> None:
     from sta_core.affordances.descriptors import describe_zones
+    from sta_core.affordances.encoders import load_joint
 
     tables = ZONES.read(zones), EMBEDDINGS.read_all(embeddings)
 
     def thumbnail(frame: int) -> bytes:
         return jpeg(archive.read(np.array(frame)), THUMBNAIL_WIDTH, archive.video.extent)
 
-    rows = describe_zones(_load(encoder, device), moments, *tables, archive.video, thumbnail)
+    rows = describe_zones(load_joint(encoder, device), moments, *tables, archive.video, thumbnail)
     DATABASE.write(url, rows)
 
 

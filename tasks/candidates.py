@@ -81,6 +81,7 @@ def ensemble_jobs(space: Workspace, shards: list[Shard], members: list[list[Job]
 def listing_job(space: Workspace, shards: list[Shard]) -> Job:
     """Cuts another method's submission into shards, an output each, in one reading."""
     source, classes = files.absolute(space.settings.candidates.submission), space.manifest.classes
+    space.used.files.add(source)
     digest = whole_digest(source, limits.SUBMISSION_BYTES)
     urls = [keyed_url(f"{space.store}/listed", VERSION, digest, classes, s.uids) for s in shards]
 

@@ -181,7 +181,7 @@ class Runner:
     def save(self, final: bool = False) -> None:
         """Bring the record and the ledger up to date."""
         if self.recorder and self.recorder.begun:
-            self.recorder.needs(self._stage_of, self.used.videos, final)
+            self.recorder.needs({*self._stage_of, *self.used.files}, self.used.videos, final)
             self.recorder.note(weights=dict(self.used.weights), database=self.used.database)
             self._report(None)
             self.ledger.save()

@@ -1,6 +1,7 @@
 """Run jobs on a Dask cluster whose workers may come and go."""
 
 import logging
+import sys
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -60,7 +61,11 @@ def attempt_missing(batch: Batch) -> Outcome:
     with ThreadPoolExecutor() as pool:
         done = list(pool.map(lambda job: all(map(files.exists, job.outputs)), batch.jobs))
     pairs = zip(batch.jobs, done, strict=True)
-    return attempt([replace(job, work=_nothing) if is_done else job for job, is_done in pairs])
+    outcome = attempt([replace(job, work=_nothing) if is_done else job for job, is_done in pairs])
+    # The driver may train on this GPU next.
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+    return outcome
 
 
 class ClusterRunner(Runner):

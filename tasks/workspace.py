@@ -25,6 +25,8 @@ class Used:
     weights: dict[str, dict[str, str]] = field(default_factory=dict)
     database: dict[str, str] | None = None
     videos: dict[str, str] = field(default_factory=dict)
+    # Inputs that may be another run's outputs, which `sta gc` must then keep.
+    files: set[str] = field(default_factory=set)
 
     def model(self, name: str, weights: W) -> W:
         self.weights[name] = {"location": weights.location, "digest": weights.digest}

@@ -27,7 +27,10 @@ def made_ready(model: Staformer, device: torch.device, settings: CandidateSettin
     """For predicting and nothing else."""
     if uses_bf16(device, settings.precision):
         model = with_bf16_layers(model)
-    return model.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    for module in model.modules():
+        if isinstance(module, torch.nn.Conv2d):
+            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return model.to(device).eval()
 
 
 def find_candidates(

@@ -14,6 +14,7 @@ from sta_core.staformer.columns import shard_columns
 from sta_core.staformer.inference import find_candidates
 from sta_core.staformer.model import Staformer
 from sta_core.store.schemas import CANDIDATES
+from sta_core.training.devices import device_of
 from sta_core.video.shards import Clips
 
 # Fixed, so that tuning fusion retrains nothing, and the curves compare with the paper's.
@@ -31,7 +32,8 @@ class Validation:
 
     def __call__(self, model: Staformer, rank: int, processes: int) -> dict[str, float]:
         """Each process predicts some shards. mAP ranks all of them together."""
-        found, kept = [], CandidateSettings(batch_size=self.batch_size)
+        on_gpu, found = device_of(model).type == "cuda", []
+        kept = CandidateSettings(batch_size=self.batch_size, precision="auto" if on_gpu else "fp32")
         own = list(zip(self.stills, self.clips, strict=True))[rank::processes]
         for (stills, _), answer in zip(own, find_candidates(model, own, kept), strict=True):
             candidates = CANDIDATES.frame(shard_columns(answer, stills))

@@ -7,12 +7,17 @@ from typing import Any
 
 from sta_core.errors import StaError
 from sta_core.store import files, runs
-from sta_core.store.ledger import DERIVED, KEYED_NAME, Ledger
+from sta_core.store.ledger import DERIVED, Ledger
 from sta_core.store.runs import Record
 from sta_core.store.schemas import INVENTORY
 
-# Outputs, and what a killed process was writing. Any other name is the user's.
-OURS = re.compile(rf"{KEYED_NAME}|\.[0-9a-f]{{32}}\.partial")
+# Any other name is the user's, such as a table's export beside it.
+SUFFIXES = {
+    "metrics": "json",
+    "annotations": "json",
+    "submissions": "json|zip",
+    "reports": "html|mp4",
+}
 
 
 def collect(store: str, keep: int, delete: bool) -> dict[str, Any]:
@@ -49,11 +54,17 @@ def _survey(store: str, records: list[Record], keep: int) -> dict[str, Any]:
         needed.update(INVENTORY.read(f"{store}/{inventory}")["path"])
     unneeded, folders = [], {}
     for folder, listed in listings.items():
-        names = [n for n in sorted(listed) if OURS.fullmatch(n) and f"{folder}/{n}" not in needed]
+        names = [n for n in sorted(listed) if _is_ours(folder, n) and f"{folder}/{n}" not in needed]
         unneeded += [f"{folder}/{name}" for name in names]
         if names:
             folders[folder] = {"files": len(names), "bytes": sum(listed[n].size for n in names)}
     return {"kept_runs": [record["id"] for record in kept], "folders": folders, "files": unneeded}
+
+
+def _is_ours(folder: str, name: str) -> bool:
+    """An output, or what a killed process was writing."""
+    output = rf"[0-9a-f]{{24}}\.({SUFFIXES.get(folder, 'parquet')})"
+    return bool(re.fullmatch(rf"{output}|\.[0-9a-f]{{32}}\.partial", name))
 
 
 def _kept(store: str, records: list[Record], keep: int) -> list[Record]:

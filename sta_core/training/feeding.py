@@ -54,6 +54,7 @@ def read_ahead(
         tensors = [torch.from_numpy(array) for array in read(rows)]
         if not copies:
             return tensors
+        torch.cuda.set_device(device)  # A new thread starts on the first GPU.
         with torch.cuda.stream(copies):
             return [tensor.pin_memory().to(device, non_blocking=True) for tensor in tensors]
 

@@ -174,7 +174,8 @@ class Trainer:
                 raise StaError(
                     f"Training {self.name} stopped in step {step}: the {', '.join(broken)} loss is "
                     f"not finite on {', '.join(map(self.lesson.examples.name, piece.indices))}. "
-                    f"Check those samples' labels, or lower {self.section}.{self.name}.learning_rate."
+                    "Check those samples' labels, or lower "
+                    f"{self.section}.{self.name}.learning_rate."
                 )
 
     def _validate(self, step: int, journal: Journal) -> bool:

@@ -12,8 +12,11 @@ from hypothesis import strategies as st
 from sta_core.classes import Classes
 from sta_core.encoders.layers import resized_positions
 from sta_core.errors import StaError
+from sta_core.settings.candidates import CandidateSettings
 from sta_core.settings.loading import load_settings
+from sta_core.staformer.inference import made_ready
 from sta_core.staformer.model import Staformer
+from sta_core.training.devices import inference
 
 CLASSES = Classes(("a", "b"), ("c",))
 SIZES = {"hidden_size": 24, "num_hidden_layers": 3, "num_attention_heads": 2, "patch_size": 8}
@@ -65,6 +68,10 @@ def assert_rebuilds_without_the_folder(model, settings, folder):
     inputs = batch()["still"], batch()["clip"], (64, 96)
     first, second = (each.eval().features(*inputs).levels[8] for each in (model, again))
     torch.testing.assert_close(first, second)
+    ready = made_ready(again, torch.device("cpu"), CandidateSettings(precision="bf16"))
+    with inference(ready, "bf16"):
+        reduced = ready.features(*inputs).levels[8]
+    assert (reduced - first).norm() < 0.05 * first.norm()
 
 
 @pytest.mark.parametrize("kind", [*IMAGES, "timm"])

@@ -26,6 +26,7 @@ from sta_flows import api, printing
 from tests import released
 from tests.helpers import computed, dump, inline
 
+STRETCH = "frames.shard_seconds=1"
 SMALL = ("staformer.still_size=96", "staformer.heads=4", "staformer.test_proposals=50")
 NOUNS, VERBS = len(CLASSES.nouns) + 1, len(CLASSES.verbs) + 1
 
@@ -97,15 +98,21 @@ def test_other_class_counts_are_refused(few, tmp_path):
         inline("run", tmp_path, manifest=few, base=("released",))
 
 
-def test_verify_finds_how_the_checkpoint_was_really_run(authors, few, tmp_path):
+def test_verify_finds_how_the_checkpoint_was_really_run(authors, few, tmp_path, monkeypatch):
+    monkeypatch.setattr("sta_tasks.candidates.FEWEST_JOBS", 1)  # Several shards a job.
     secret = ("staformer.quirks.raw_stills=false", "staformer.quirks.scrambled_pooling=false")
     api.import_weights("staformer", authors.staformer, *SMALL, *secret, store=tmp_path / "truth")
-    run = inline("run", tmp_path / "truth", manifest=few, base=("released", "paper"))
+    run = inline("run", tmp_path / "truth", manifest=few, base=("released", "paper", STRETCH))
     labels = pl.read_parquet(run["outputs"]["predictions"]).group_by("uid").head(30)
     manifest = dataclasses.replace(Manifest.load(few), labels=LABELS.frame(labels))
     manifest.save(url := str(tmp_path / "manifest"))
 
-    options = {"manifest": url, "base": SMALL, "model": "staformer", "file": authors.staformer}
+    options = {
+        "manifest": url,
+        "base": (*SMALL, STRETCH),
+        "model": "staformer",
+        "file": authors.staformer,
+    }
     result = inline("import", tmp_path / "store", **options)
 
     trials, kept = result["verified"]["trials"], result["verified"]["kept"]

@@ -82,6 +82,9 @@ def test_gc_lists_first_and_removes_only_what_the_dropped_run_alone_needed(libra
     library.run()
     library.run()
     strangers = {"scenes/0123456789abcdef01234567.parquet", "frames/notes.txt", "mine.csv"}
+    strangers |= {
+        name.replace(".parquet", ".csv") for name in old if name.startswith("predictions")
+    }
     leftover = f"frames/.{'0' * 32}.partial"
     for name in (*strangers, leftover):
         (library.store / name).parent.mkdir(exist_ok=True)
@@ -119,6 +122,13 @@ def test_gc_keeps_what_built_each_database_and_what_a_failed_run_finished(tiny_d
     assert computed(inline("run", store, "hotspots.points=3", **options)) == set()
     assert "hotspots" not in computed(perform(request, Runner()))
     assert computed(inline("rebuild", store, "zones.join=0.8", **options)) == set()
+
+
+def test_gc_keeps_a_submission_that_a_kept_run_reads(library):
+    listed = f"candidates.submission={library.run()['outputs']['submission']}"
+    library.run(listed)
+    api.gc(library.store, keep=1, delete=True)
+    assert computed(library.run(listed)) == set()
 
 
 def test_gc_deletes_nothing_while_a_run_is_in_progress(library):
