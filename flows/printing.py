@@ -168,8 +168,8 @@ def _verification(verified: Result) -> str:
             [" ".join(changes) or "as published", *figures, "kept" * (index == verified["kept"])]
         )
     return (
-        f"{as_table(rows)}\nThe authors report {verified['reported_overall']:.2f} Overall for their "
-        "file on all of Ego4D v2's val split. A sample of it scores differently."
+        f"{as_table(rows)}\nThe authors report {verified['reported_overall']:.2f} Overall for "
+        "their file on all of Ego4D v2's val split. A sample of it scores differently."
     )
 
 
