@@ -15,8 +15,10 @@ def attend(
     query: Tensor, key: Tensor, value: Tensor, heads: int, allowed: Tensor | None = None
 ) -> Tensor:
     """Multi-head attention over [batch, tokens, width]. `allowed` is [queries, keys]."""
-    split = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in (query, key, value))
-    gathered = functional.scaled_dot_product_attention(*split, attn_mask=allowed)
+    query, key, value = (
+        part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in (query, key, value)
+    )
+    gathered = functional.scaled_dot_product_attention(query, key, value, attn_mask=allowed)
     return gathered.transpose(1, 2).flatten(2)
 
 

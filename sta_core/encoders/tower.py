@@ -26,7 +26,8 @@ class DividedAttention(nn.Module):
 
     def forward(self, tokens: Tensor, frames: int) -> Tensor:
         if frames == 1:
-            return self.proj(attend(*self.qkv(tokens).chunk(3, dim=-1), self.heads))
+            query, key, value = self.qkv(tokens).chunk(3, dim=-1)
+            return self.proj(attend(query, key, value, self.heads))
         # Grouping before the projection moves a third as much as grouping after it.
         order = _grouping(len(tokens), tokens.shape[1], frames, self.through_time, tokens.device)
         groups = functional.embedding(order.members, as_computed(tokens).flatten(0, 1))

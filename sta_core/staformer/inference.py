@@ -29,7 +29,7 @@ def made_ready(model: Staformer, device: torch.device, settings: CandidateSettin
         model = with_bf16_layers(model)
     for module in model.modules():
         if isinstance(module, torch.nn.Conv2d):
-            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            module.to(memory_format=torch.channels_last)
     return model.to(device).eval()
 
 
