@@ -124,11 +124,14 @@ def test_gc_keeps_what_built_each_database_and_what_a_failed_run_finished(tiny_d
     assert computed(inline("rebuild", store, "zones.join=0.8", **options)) == set()
 
 
-def test_gc_keeps_a_submission_that_a_kept_run_reads(library):
-    listed = f"candidates.submission={library.run()['outputs']['submission']}"
-    library.run(listed)
-    api.gc(library.store, keep=1, delete=True)
-    assert computed(library.run(listed)) == set()
+def test_gc_keeps_a_submission_that_a_kept_run_reads(tiny_demo, store):
+    def run(*settings):
+        return inline("run", store, *settings, manifest=tiny_demo.manifest)
+
+    listed = f"candidates.submission={run('fusion.guesses=2')['outputs']['submission']}"
+    run(listed)
+    api.gc(store, keep=1, delete=True)
+    assert computed(run(listed)) == set()
 
 
 def test_gc_deletes_nothing_while_a_run_is_in_progress(library):
