@@ -1,5 +1,7 @@
 """Times to contact that are likeliest to count as right."""
 
+from functools import reduce
+
 import numpy as np
 
 from sta_core.evaluation.metric import MAX_TTC_ERROR
@@ -28,12 +30,11 @@ def likeliest_times(
 
 def best_windows(mass: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each window's first bin, and the mass that it adds to the windows before it."""
-    mass, rows, bins = mass.copy(), np.arange(len(mass)), np.arange(mass.shape[1])
-    offsets = bins[:, None] - bins[: len(bins) - WINDOW_BINS + 1]
-    covers = ((offsets >= 0) & (offsets < WINDOW_BINS)).astype(mass.dtype)
+    mass, rows, windows = mass.copy(), np.arange(len(mass)), mass.shape[1] - WINDOW_BINS + 1
     firsts, chances = np.empty((len(mass), count), int), np.empty((len(mass), count), mass.dtype)
     for place in range(count):
-        sums = mass @ covers
+        # Not a matrix product, whose rounding would depend on the other samples' rows.
+        sums = reduce(np.add, (mass[:, start : start + windows] for start in range(WINDOW_BINS)))
         firsts[:, place] = first = sums.argmax(axis=1)
         chances[:, place] = sums[rows, first]
         mass[rows[:, None], first[:, None] + np.arange(WINDOW_BINS)] = 0
