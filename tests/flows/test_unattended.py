@@ -72,7 +72,7 @@ def test_kills_and_an_outage_lose_only_what_was_in_flight(tiny_demo, tmp_path, b
     moments = sorted(dice.sample(range(1, total * 8 // 10), KILLS + 1))
     victims = ["server", *dice.sample(["driver", "worker"] * KILLS, 2 * KILLS)][: KILLS + 1]
     victims[1:3] = "worker", "driver"
-    finished, rewritten = {}, set()
+    finished, rewritten, faults = {}, set(), []
 
     def progress():
         now = shards_in(store)
@@ -89,11 +89,11 @@ def test_kills_and_an_outage_lose_only_what_was_in_flight(tiny_demo, tmp_path, b
         driver = stack.enter_context(started("sta", *arguments, cwd=cwd))
         for moment, victim in zip(moments, victims, strict=True):
             reach(max(moment, progress() + 1))
+            began = time.time()
             if victim == "worker":
                 dice.choice(eventually(partial(workers_of, driver))).kill()
             elif victim == "server":
                 s3_server.stop()
-                stopped = time.time()
                 s3_server.start()
             else:
                 driver.kill()
@@ -101,16 +101,18 @@ def test_kills_and_an_outage_lose_only_what_was_in_flight(tiny_demo, tmp_path, b
                 assert psutil.wait_procs(processes_in(cwd), timeout=30)[1] == []
                 kept = progress()
                 driver = stack.enter_context(started("sta", *arguments, cwd=cwd))
+            faults.append((began, time.time()))
         result = result_of(driver)
     assert progress() == total
-    # An upload whose answer the server took with it is sent again: one a worker at most.
+    # An upload whose answer is lost, or late from a server that is starting, is sent again. That
+    # is one a worker at most, and its first copy landed during a fault.
     assert len(rewritten) <= 2
-    assert all(abs(stopped - written.timestamp()) < 3 for _, written in rewritten)
+    for name, written in rewritten:
+        assert any(start - 3 < written.timestamp() < end + 3 for start, end in faults), name
+    logs = "".join(log.read_text() for log in cwd.glob("*.log"))
     assert sum(result["stages"][stage]["computed"] for stage in SHARD_FOLDERS) == total - kept
     assert predictions_of(result).equals(predictions_of(library.run()))
-    assert not any(
-        secret in log.read_text() for log in cwd.glob("*.log") for secret in (KEY, SECRET)
-    )
+    assert not any(secret in logs for secret in (KEY, SECRET))
 
 
 def test_ctrl_c_leaves_no_process_behind(library, tmp_path):
