@@ -5,7 +5,6 @@ processes, so call these from under `if __name__ == "__main__":`.
 """
 
 import logging
-import os
 from typing import Any
 
 from sta_core.errors import StaError
@@ -14,7 +13,7 @@ from sta_core.settings.loading import load_settings
 from sta_core.store import files
 from sta_flows.commands import perform, request_for
 from sta_flows.launching import diagnose, launch
-from sta_flows.outputs import check_suffix, deliver
+from sta_flows.outputs import Url, check_suffix, deliver
 from sta_flows.single import hands as hands
 from sta_flows.single import zones as zones
 from sta_flows.upkeep import gc as gc
@@ -22,7 +21,6 @@ from sta_flows.upkeep import status as status
 from sta_tasks.jobs import Runner
 
 log = logging.getLogger(__name__)
-Url = str | os.PathLike[str]
 
 
 def demo(*settings: str, store: Url = "sta-demo") -> dict[str, Any]:

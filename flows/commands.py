@@ -1,7 +1,6 @@
 """What each command asks for, as plain data, and the one way that a request is carried out."""
 
 import logging
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,6 +21,7 @@ from sta_core.store.runs import Recorder
 from sta_flows.demo import demo
 from sta_flows.hotspots import score_hotspots
 from sta_flows.importing import import_file
+from sta_flows.outputs import Url
 from sta_flows.predict import predict, predict_and_film
 from sta_flows.rebuild import rebuild
 from sta_flows.train import train
@@ -30,7 +30,6 @@ from sta_tasks.jobs import Runner
 from sta_tasks.workspace import Workspace
 
 log = logging.getLogger(__name__)
-Url = str | os.PathLike[str]
 # These take the other videos through every stage when one fails.
 DATASET_WIDE = ("run", "submit", "rebuild")
 

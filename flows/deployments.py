@@ -1,6 +1,5 @@
 """The Prefect flows, and serving them. prefect.yaml deploys the same three to a work pool."""
 
-import os
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,10 +18,9 @@ from sta_core.settings.loading import load_settings
 from sta_flows import printing
 from sta_flows.cluster import Cluster
 from sta_flows.commands import Request, perform, request_for
+from sta_flows.outputs import Url
 from sta_flows.runtime import has_prefect_server
 from sta_tasks.tracked import PrefectDaskClient, TrackedRunner
-
-Url = str | os.PathLike[str]
 
 
 @flow(name="sta-run", persist_result=False)

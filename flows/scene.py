@@ -13,11 +13,9 @@ from sta_core.scenes.search import search as find_hits
 from sta_core.settings.loading import load_settings, stated_keys
 from sta_core.settings.pipeline import Settings
 from sta_core.store import files
-from sta_flows.outputs import check_suffix
+from sta_flows.outputs import Url, check_suffix
 from sta_flows.scene_build import build_scene
 from sta_tasks.jobs import Runner
-
-Url = str | os.PathLike[str]
 
 
 def build(

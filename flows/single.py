@@ -1,6 +1,5 @@
 """One stage on one file, in this process. They need no manifest and no training."""
 
-import os
 from collections.abc import Iterator
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,11 +19,10 @@ from sta_core.video.archive import Archive, extract
 from sta_core.video.clock import Clock
 from sta_core.video.decode import probe
 from sta_core.video.views import View, hands_view, zones_view
-from sta_flows.outputs import check_suffix
+from sta_flows.outputs import Url, check_suffix
 from sta_tasks.requirements import find_detector, find_siamese
 from sta_tasks.workspace import Workspace
 
-Url = str | os.PathLike[str]
 IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 MOST_DRAWN_FRAMES, MOST_DRAWN_ZONES = 24, 60
 

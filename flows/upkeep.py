@@ -1,13 +1,11 @@
 """Look at a store's runs, and clear out what none of them needs."""
 
-import os
 from typing import Any
 
 from sta_core.errors import StaError
 from sta_core.store import files, runs
 from sta_core.store.garbage import collect
-
-Url = str | os.PathLike[str]
+from sta_flows.outputs import Url
 
 
 def status(store: Url = "sta-store", last: int = 10) -> dict[str, Any]:

@@ -10,12 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sta_core.encoders.hub import load_pretrained
-from sta_core.encoders.pixels import normalise, resize
+from sta_core.encoders.pixels import CLIP_MEAN, CLIP_STD, normalise, resize
 from sta_core.encoders.trunks import Trunk
 from sta_core.settings.models import SMALL
 
 SIGLIP_STATISTIC = (0.5, 0.5, 0.5)
-CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 
 
 class Siglip(nn.Module):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from sta_core.encoders.constants import constant
 
 Frames = TypeVar("Frames", Tensor, np.ndarray)
+CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 

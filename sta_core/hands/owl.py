@@ -9,11 +9,10 @@ from torchvision.ops import box_convert
 from sta_core.boxes import iou, rows_of, survivors
 from sta_core.encoders.hub import load_pretrained
 from sta_core.encoders.layers import in_fp32
-from sta_core.encoders.pixels import normalise, resize
+from sta_core.encoders.pixels import CLIP_MEAN, CLIP_STD, normalise, resize
 from sta_core.hands.protocol import Detections
 from sta_core.settings.models import HAND_SLOTS
 
-CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 HAND = "human hand"
 THINGS = (
     "bag book bottle bowl box can cloth container cup food handle jar knife lid pan paper phone "
