@@ -106,7 +106,9 @@ class Proposer(nn.Module):
         around = _neighbours(features.sizes, pixels.device)[pixels].flatten(-2)
         rows = around.clamp(min=0) + features.first_pixels()
         patches = functional.embedding(rows, features.pixels.flatten(0, 1))
-        patches = (patches * (around != OUTSIDE)[..., None]).view(len(rows), pixels.shape[-1], -1)
+        # A boolean factor would be converted once for each channel.
+        inside = (around != OUTSIDE).to(patches.dtype)
+        patches = (patches * inside[..., None]).view(len(rows), pixels.shape[-1], -1)
         kernel = convolution.weight.permute(0, 2, 3, 1).flatten(1)
         return self._answer(functional.linear(patches, kernel, convolution.bias))
 
