@@ -191,6 +191,15 @@ def test_an_ensemble_averages_what_its_members_say_of_one_object():
     assert merge([second, shorter], 10)["ttc_probabilities"].to_list() == [[]]
 
 
+def test_an_ensemble_merges_each_sample_by_itself():
+    b, a = ("b", [0.25, 0.75, 0], [0, 1], NEAR), ("a", [0.5, 0, 0.5], [0, 1], NEAR)
+    far = ("a", [0, 1, 0], [0, 1], FAR)
+    merged = merge([candidates(b, a, far), candidates(a, far)], 1)
+    assert merged["uid"].to_list() == ["b", "a"]
+    assert merged["noun_probabilities"].to_list() == [[0.625, 0.375, 0], [0, 1, 0]]
+    assert merge([candidates(a).clear()] * 2, 1).is_empty()
+
+
 def test_under_joint_decoding_a_hotspot_weighs_the_odds():
     def lowered(chance, width):
         rows = candidates(("a", [1 - chance, chance], [0, 1], FAR), bins=TWO_PEAKS)
