@@ -22,7 +22,7 @@ from sta_core.video.views import hands_view
 from sta_tasks.jobs import Job, Place, keyed_job, shard_job
 from sta_tasks.workspace import Workspace
 
-VERSION = 1
+VERSION = 2
 
 
 class Future(NamedTuple):

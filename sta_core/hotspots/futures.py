@@ -15,10 +15,19 @@ from sta_core.fusion.boxes import centres_of, overlap
 from sta_core.hotspots.observations import corners_of, hand_boxes, track
 from sta_core.settings.models import PATH_STEPS, ForecasterSettings
 from sta_core.store.schemas import BOX
-from sta_core.video.homography import NO_MATCH, Keypoints, find_homography, find_keypoints, warp
+from sta_core.video.homography import (
+    NO_MATCH,
+    Keypoints,
+    find_homography,
+    find_keypoints,
+    follow_corners,
+    warp,
+)
 from sta_core.video.shards import Clips, Shard
 
 FEWEST_INLIERS = 8
+# With fewer, flow fits real clips worse than SIFT does. That is one pair in twenty.
+FEWEST_FOLLOWED = 60
 MATCHING_WIDTH = 320
 # A chain of homographies can go wild with many inliers, and one such label would rule its batch.
 FARTHEST_FROM_CENTRE, MOST_ZOOM = 1.0, 3.0
@@ -97,19 +106,25 @@ class _Camera:
             (np.array([columns, rows]) * min(MATCHING_WIDTH / columns, 1)).round().astype(int)
         )
         # Neighbouring samples share most of their frames.
-        self.motion, self.keypoints = cache(self._motion), lru_cache(64)(self._keypoints)
+        self.motion, self.pixels = cache(self._motion), lru_cache(64)(self._pixels)
+        self.keypoints = lru_cache(64)(self._keypoints)
 
     def _motion(self, source: int, target: int) -> np.ndarray:
         if source == target:
             return np.eye(3)
-        found = find_homography(self.keypoints(source), self.keypoints(target))
+        found = follow_corners(self.pixels(source), self.pixels(target), self._hidden(source))
+        if found.inliers < FEWEST_FOLLOWED:
+            found = find_homography(self.keypoints(source), self.keypoints(target))
         scale = np.diag([*self.size, 1.0])
         matrix = found.matrix if found.inliers >= FEWEST_INLIERS else NO_MATCH.matrix
         return np.linalg.inv(scale) @ matrix @ scale
 
+    def _pixels(self, frame: int) -> np.ndarray:
+        stored = self.archive.read(np.array(frame))
+        return cv2.resize(stored, self.size.tolist(), interpolation=cv2.INTER_AREA)
+
+    def _hidden(self, frame: int) -> np.ndarray:
+        return self.hands[np.searchsorted(self.archive.frames, frame)] * np.tile(self.size, 2)
+
     def _keypoints(self, frame: int) -> Keypoints:
-        pixels = cv2.resize(
-            self.archive.read(np.array(frame)), self.size.tolist(), interpolation=cv2.INTER_AREA
-        )
-        hidden = self.hands[np.searchsorted(self.archive.frames, frame)] * np.tile(self.size, 2)
-        return find_keypoints(pixels, hidden)
+        return find_keypoints(self.pixels(frame), self._hidden(frame))

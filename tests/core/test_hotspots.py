@@ -17,6 +17,7 @@ from sta_core.settings.models import ForecasterSettings
 from sta_core.store.schemas import DETECTIONS, FUTURES
 from sta_core.video.archive import extract
 from sta_core.video.clock import Clock
+from sta_core.video.homography import NO_MATCH, follow_corners, warp
 from sta_core.video.shards import Shard, cut_shards
 from sta_core.video.views import View
 from tests.helpers import label_table, trained, write_video
@@ -51,8 +52,11 @@ def test_hands_keep_their_slots_when_their_scores_swap():
 
 
 @pytest.mark.parametrize(("ttc", "textured"), [(0.6, True), (3.0, True), (0.6, False)])
-def test_labels_undo_the_head_s_motion(tmp_path, ttc, textured):
+@pytest.mark.parametrize("flow_is_lost", [False, True])
+def test_labels_undo_the_head_s_motion(tmp_path, monkeypatch, ttc, textured, flow_is_lost):
     """The view pans right by 4 px a frame. In the room, the hand moves 3 px right and 1 down."""
+    if flow_is_lost:
+        monkeypatch.setattr("sta_core.hotspots.futures.follow_corners", lambda *_: NO_MATCH)
     noise = np.random.default_rng(0).integers(0, 256, (30, 100, 3), np.uint8)
     room = cv2.resize(noise * textured, (500, 150), interpolation=cv2.INTER_CUBIC)
     write_video(
@@ -95,6 +99,18 @@ def straight_reaches(count, seed):
     blank = SimpleNamespace(read=lambda _: np.zeros((1, 32, 32, 3), np.uint8))
     clips = SimpleNamespace(shard=shard_of(count), archive=blank, indices=np.zeros((count, 1)))
     return clips, Observations(hands, np.zeros((count, 1, 4), np.float32)), paths
+
+
+def test_flow_follows_the_room_and_not_a_hand_that_fills_most_of_the_view():
+    noise = np.random.default_rng(0).integers(0, 256, (2, 40, 60, 3), np.uint8)
+    room, hand = (cv2.resize(part, (320, 240), interpolation=cv2.INTER_CUBIC) for part in noise)
+    turn = np.vstack([cv2.getRotationMatrix2D((100, 100), 3, 1.02), [0, 0, 1]])
+    before, after = room.copy(), cv2.warpPerspective(room, turn, (320, 240))
+    before[:, :200] = after[:, :200] = hand[:, :200]
+    points = np.array([[230.0, 40], [300, 200]])
+    found = follow_corners(before, after, [np.array([0, 0, 210, 240])])
+    assert warp(points, found.matrix) == pytest.approx(warp(points, turn), abs=0.5)
+    assert follow_corners(0 * room, 0 * room).inliers == 0
 
 
 def test_the_forecaster_extrapolates_and_draws_each_sample_alone(tmp_path):
