@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import av
+import cv2
 import numpy as np
 import polars as pl
 
@@ -15,6 +16,8 @@ from sta_core.video.decode import Converter, decode
 
 WIDEST, NARROWEST = 1280, 640
 SECONDS_AROUND, SECONDS_SHOWN, OBJECTS_SHOWN = 1.0, 0.5, 3
+# Encoding is most of the work, and the film is for a look, not for keeping.
+ENCODING = {"preset": "ultrafast", "crf": "26"}
 
 
 def write_film(
@@ -38,15 +41,16 @@ def write_film(
     guesses, truths = (rows.partition_by("uid", as_dict=True) for rows in (best, labels))
     with files.writing(url) as partial, av.open(str(partial), "w", format="mp4") as container:
         rate = Fraction(fps).limit_denominator(1001)
-        stream = container.add_stream("libx264", rate, options={"preset": "veryfast"})
-        stream.width, stream.height = width, height
+        stream = container.add_stream("libx264", rate, options=ENCODING)
+        stream.width, stream.height, stream.thread_type = width, height, "AUTO"
         for index, decoded in decode(video.url, frames.tolist()):
             picture, latest = convert(decoded), int(np.searchsorted(starts, index, "right")) - 1
             if latest >= 0 and index - starts[latest] <= SECONDS_SHOWN * fps:
                 key = (samples["uid"][latest],)
                 _draw(picture, guesses.get(key), truths.get(key), scale, classes)
             pictures.write(picture, f"frame {index}", width, 0)
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
+            planes: np.ndarray = cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420)
+            container.mux(stream.encode(av.VideoFrame.from_numpy_buffer(planes, format="yuv420p")))
         container.mux(stream.encode())
 
 
