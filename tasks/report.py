@@ -24,6 +24,7 @@ from sta_tasks.jobs import Job, Runner, Tally, keyed_job
 
 VERSION = 1
 STILL_WIDTH, ZONES_LISTED, ZONES_A_CARD, FAILURES_LISTED = 560, 90, 6, 200
+SUPPORT_COLUMNS = ("uid", "by", "video", "zone", "similarity", "weight")
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,13 +61,13 @@ class Report:
         return keyed_job(f"{store}/reports", key, work, suffix=".html")
 
     def _render(self, stages: dict[str, Tally], failures: list[tuple[str, str]]) -> bytes:
-        predictions, labelled = PREDICTIONS.read(self.predictions), not self.labels.is_empty()
-        judged = (
-            outcomes(predictions, self.labels) if labelled else gallery.without_labels(predictions)
-        )
+        if labelled := not self.labels.is_empty():
+            judged = outcomes(PREDICTIONS.read(self.predictions), self.labels)
+        else:
+            judged = gallery.without_labels(self.predictions)
         counts = dict(judged["outcome"].value_counts().rows())
         chosen = gallery.choose(judged)
-        cards = self._cards(chosen["uid"], predictions.join(chosen, on="uid", how="semi"))
+        cards = self._cards(chosen["uid"])
         return page.render(
             split=self.split,
             samples=len(self.sources.uids),
@@ -86,8 +87,10 @@ class Report:
             failures=failures[:FAILURES_LISTED],
         )
 
-    def _cards(self, uids: pl.Series, predictions: pl.DataFrame) -> dict[str, dict[str, Any]]:
-        wanted, cards = set(uids), {}
+    def _cards(self, uids: pl.Series) -> dict[str, dict[str, Any]]:
+        wanted, cards, is_shown = set(uids), {}, pl.col("uid").is_in(uids.implode())
+        predictions = PREDICTIONS.read(self.predictions, where=is_shown)
+        support = SUPPORT.read(self.support, SUPPORT_COLUMNS, is_shown) if self.database else None
         for index, shard in enumerate(self.sources.shards):
             if not (rows := [row for row, uid in enumerate(shard.uids) if uid in wanted]):
                 continue
@@ -108,7 +111,7 @@ class Report:
                 )
                 cards[uid] = gallery.explain(evidence, self.classes, self.settings) | {
                     "still": jpeg(still, min(STILL_WIDTH, shard.video.width), shard.video.extent),
-                    "zones": self._retrieved_for(uid) if self.database else [],
+                    "zones": [] if support is None else self._nearest_of(support.filter(own)),
                 }
         return cards
 
@@ -123,20 +126,16 @@ class Report:
     def _zones(self) -> pl.DataFrame:
         return DATABASE.read(self.database, page.ZONE_COLUMNS)
 
-    @cached_property
-    def _support(self) -> pl.DataFrame:
-        return SUPPORT.read(self.support, ("uid", "by", "video", "zone", "similarity", "weight"))
-
-    def _retrieved_for(self, uid: str) -> list[dict[str, Any]]:
-        nearest = pl.int_range(pl.len()).over("by") < ZONES_A_CARD // 2
-        own = self._support.filter(uid=uid).filter(nearest)
+    def _nearest_of(self, support: pl.DataFrame) -> list[dict[str, Any]]:
+        own = support.filter(pl.int_range(pl.len()).over("by") < ZONES_A_CARD // 2)
         return page.describe_zones(
             own.join(self._zones, on=["video", "zone"], maintain_order="left"), self.classes
         )
 
     def _most_retrieved(self) -> list[dict[str, Any]]:
-        counts = self._support.group_by("video", "zone").len("retrieved")
-        zones = self._zones.join(counts, on=["video", "zone"], how="left", maintain_order="left")
+        named = ("video", "zone")
+        counts = SUPPORT.read(self.support, named).group_by(named).len("retrieved")
+        zones = self._zones.join(counts, on=named, how="left", maintain_order="left")
         zones = zones.with_columns(pl.col("retrieved").fill_null(0))
         return page.describe_zones(
             zones.sort("retrieved", descending=True, maintain_order=True).head(ZONES_LISTED),

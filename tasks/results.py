@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from sta_core.affordances.database import Database
-from sta_core.affordances.support import ZONE_COLUMNS, retrieved_zones
+from sta_core.affordances.support import PRIOR_COLUMNS, ZONE_COLUMNS, retrieved_zones
 from sta_core.classes import Classes
 from sta_core.datasets.ego4d_files import export_annotations
 from sta_core.datasets.manifest import videos_in
@@ -21,6 +21,7 @@ from sta_tasks.jobs import Job, keyed_job
 from sta_tasks.workspace import Workspace
 
 VERSION = 1
+SAMPLES_A_GROUP = 5000
 
 
 def predictions_job(
@@ -82,9 +83,10 @@ def support_job(space: Workspace, database: Database, sources: Sources) -> Job:
     priors, wanted = sources.priors or [], 2 * space.settings.affordances.neighbours
 
     def work(url: str) -> None:
-        found = PRIORS.read_all([job.url for job in priors])
-        rows = retrieved_zones(found, DATABASE.read(database.url, ZONE_COLUMNS))
-        SUPPORT.write(url, rows, {"short_of_zones": (found["zones"].list.len() < wanted).sum()})
+        found = PRIORS.read_all([job.url for job in priors], PRIOR_COLUMNS)
+        zones, short = DATABASE.read(database.url, ZONE_COLUMNS), found["zones"].list.len() < wanted
+        parts = (retrieved_zones(part, zones) for part in found.iter_slices(SAMPLES_A_GROUP))
+        SUPPORT.write_parts(url, parts, {"short_of_zones": short.sum()})
 
     return keyed_job(f"{space.store}/support", (VERSION, [job.key for job in priors]), work)
 
@@ -96,16 +98,19 @@ def film_job(space: Workspace, split: str, name: str, predictions: str) -> Job:
 
     def work(url: str) -> None:
         classes = Classes.from_lists(PREDICTIONS.header(predictions)["classes"])
-        write_film(url, video, samples, PREDICTIONS.read(predictions), labels, classes)
+        own = PREDICTIONS.read(predictions, where=pl.col("uid").is_in(samples["uid"].implode()))
+        write_film(url, video, samples, own, labels, classes)
 
     key = (VERSION, key_in(predictions), name, table_key(labels))
     return keyed_job(f"{space.store}/reports", key, work, suffix=".mp4")
 
 
 def _gather(shards: list[str], uids: list[str], header: dict[str, Any], url: str) -> None:
-    predictions = in_canonical_order(PREDICTIONS.read_all(shards))
-    empty = sorted(set(uids) - set(predictions["uid"].unique()))
-    PREDICTIONS.write(url, predictions, {**header, "empty": empty})
+    # In this order, the usual uids are sorted already, which saves a copy of everything.
+    tables = sorted(PREDICTIONS.read_each(shards), key=lambda table: table["uid"].head(1).to_list())
+    answered = {uid for table in tables for uid in table["uid"].unique()}
+    parts = (rows for _, rows in in_canonical_order(pl.concat(tables), list(answered)))
+    PREDICTIONS.write_parts(url, parts, {**header, "empty": sorted(set(uids) - answered)})
 
 
 def _score(predictions: str, rival: str, labels: pl.DataFrame, classes: Classes, url: str) -> None:

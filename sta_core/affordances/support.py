@@ -6,6 +6,7 @@ import polars as pl
 
 from sta_core.store.schemas import PREDICTIONS, SUPPORT
 
+PRIOR_COLUMNS = ("uid", "zones", "similarities", "weights")
 ZONE_COLUMNS = ("video", "zone", "nouns", "verbs")
 
 
@@ -29,8 +30,8 @@ def supporting_zones(
     >>> supporting_zones(outputs["predictions"], outputs["support"], uid)["noun_zones"]
     """
     own = pl.col("uid") == uid
-    found = PREDICTIONS.read(os.fspath(predictions)).filter(own)
-    zones = SUPPORT.read(os.fspath(support)).filter(own, pl.col("weight") > 0)
+    found = PREDICTIONS.read(os.fspath(predictions), where=own)
+    zones = SUPPORT.read(os.fspath(support), where=own & (pl.col("weight") > 0))
     for kind in ("noun", "verb"):
         named = pl.struct("video", "zone").unique(maintain_order=True).alias(f"{kind}_zones")
         by_class = zones.explode(f"{kind}s").group_by(pl.col(f"{kind}s").alias(kind)).agg(named)

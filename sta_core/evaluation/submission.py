@@ -4,7 +4,7 @@ import io
 import shutil
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import orjson
 import polars as pl
@@ -22,10 +22,26 @@ ZIP_MEMBER = "submission.json"
 SAMPLES_AT_ONCE = 1000
 
 
-def in_canonical_order(predictions: pl.DataFrame) -> pl.DataFrame:
-    """By uid and falling score. The other columns settle ties, so the input's order is lost."""
-    columns = ["uid", "score", "noun", "verb", *BOX, "ttc"]
-    return predictions.sort(columns, descending=[name == "score" for name in columns])
+def in_canonical_order(
+    predictions: pl.DataFrame, uids: Sequence[str]
+) -> Iterator[tuple[list[str], pl.DataFrame]]:
+    """A few of `uids` at a time, with their rows: a full-size run's take gigabytes to sort.
+
+    By uid and falling score. The other columns settle ties, so the input's order is lost.
+    """
+    columns, ordered = ["uid", "score", "noun", "verb", *BOX, "ttc"], sorted(uids)
+    if not predictions["uid"].is_sorted():
+        predictions = predictions.sort("uid")
+    for start in range(0, len(ordered), SAMPLES_AT_ONCE):
+        chunk, owners = ordered[start : start + SAMPLES_AT_ONCE], predictions["uid"]
+        first, end = (
+            owners.search_sorted(chunk[0], "left"),
+            owners.search_sorted(chunk[-1], "right"),
+        )
+        yield (
+            chunk,
+            predictions[first:end].sort(columns, descending=[n == "score" for n in columns]),
+        )
 
 
 def write_submission(
@@ -36,27 +52,18 @@ def write_submission(
     version: str = OFFICIAL_VERSION,
 ) -> None:
     """Every one of `uids` appears. The same predictions always give the same bytes."""
-    predictions = in_canonical_order(predictions.cast(PREDICTIONS.types))
+    predictions = predictions.cast(PREDICTIONS.types)
     strangers = sorted(set(predictions["uid"].unique()) - set(uids))
     faults = [f"{uid}: not a sample of this split" for uid in strangers]
     faults += unscorable_values(predictions) + impossible_values(predictions, classes)
     raise_faults("These predictions cannot be submitted", faults)
-    ordered = sorted(uids)
     with files.writing(url) as partial, partial.open("wb") as file:
         file.write(orjson.dumps({"version": version, "challenge": CHALLENGE, "results": {}})[:-2])
-        # A few samples at a time: the whole text of a full-size run takes gigabytes.
-        for start in range(0, len(ordered), SAMPLES_AT_ONCE):
-            chunk = ordered[start : start + SAMPLES_AT_ONCE]
-            first, end = (
-                predictions["uid"].search_sorted(chunk[0], "left"),
-                predictions["uid"].search_sorted(chunk[-1], "right"),
-            )
-            encoded = predictions[first:end].select(
-                "uid", text=interaction("score").struct.json_encode()
-            )
+        for place, (chunk, rows) in enumerate(in_canonical_order(predictions, uids)):
+            encoded = rows.select("uid", text=interaction("score").struct.json_encode())
             lists = dict(encoded.group_by("uid").agg(pl.col("text").str.join(",")).iter_rows())
             results = {uid: orjson.Fragment(f"[{lists.get(uid, '')}]") for uid in chunk}
-            file.write(b"," * bool(start) + orjson.dumps(results)[1:-1])
+            file.write(b"," * bool(place) + orjson.dumps(results)[1:-1])
         file.write(b"}}")
 
 
@@ -115,6 +122,8 @@ def impossible_values(predictions: pl.DataFrame, classes: Classes) -> list[str]:
 
 
 def _breaches(predictions: pl.DataFrame, rules: dict[str, pl.Expr]) -> list[str]:
+    if not predictions.select(pl.any_horizontal(rule.any() for rule in rules.values())).item():
+        return []
     if "place" not in predictions.columns:
         predictions = predictions.with_columns(place=pl.int_range(pl.len()).over("uid"))
     return [

@@ -12,7 +12,7 @@ from sta_core.fusion.priors import hotspot_weights
 from sta_core.fusion.proposals import Proposals
 from sta_core.report.film import best_objects, in_words
 from sta_core.settings.pipeline import FusionSettings
-from sta_core.store.schemas import BOX, OBJECT
+from sta_core.store.schemas import BOX, OBJECT, PREDICTIONS
 
 MOST_CARDS, GUESSES_LISTED, BOXES_DRAWN, CLASSES_LISTED = 300, 5, 3, 3
 UNLABELLED = "unlabelled"
@@ -36,10 +36,11 @@ def choose(judged: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def without_labels(predictions: pl.DataFrame) -> pl.DataFrame:
-    """What `choose` takes, from each sample's best prediction."""
-    best = predictions.filter(pl.col("score") == pl.col("score").max().over("uid"))
-    return best.select("uid", "noun", "score", outcome=pl.lit(UNLABELLED))
+def without_labels(predictions: str) -> pl.DataFrame:
+    """What `choose` takes, from each sample's best prediction at that URL."""
+    is_best = pl.col("score") == pl.col("score").max().over("uid")
+    best = PREDICTIONS.read(predictions, ("uid", "noun", "score"), is_best)
+    return best.with_columns(outcome=pl.lit(UNLABELLED))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Parquet tables with a declared schema, a format version and checksums."""
 
 import io
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ from sta_core.store.files import locate, read_bytes, writing
 from sta_core.store.seal import BrokenSeal, checked_footer, seal
 
 HEADER_KEY = b"sta"
+# Arrow's threads cost a smaller table more than they save it.
+THREADED_BYTES = 2**20
 Rows = pl.DataFrame | Mapping[str, Any]
 
 
@@ -33,7 +35,7 @@ class Table:
     columns: Mapping[str, pa.DataType]
     version: int = 1
 
-    @property
+    @cached_property
     def schema(self) -> pa.Schema:
         return pa.schema(self.columns.items())
 
@@ -47,10 +49,16 @@ class Table:
 
     def write(self, url: str, rows: Rows, header: Mapping[str, Any] | None = None) -> None:
         """A 2-D array fills a list column. `header` is JSON that travels with the table."""
+        self.write_parts(url, [rows], header)
+
+    def write_parts(
+        self, url: str, parts: Iterable[Rows], header: Mapping[str, Any] | None = None
+    ) -> None:
         # A dictionary of floats is larger than they are, and three times as slow to read.
         texts = [name for name, kind in self.columns.items() if kind == pa.string()]
         with self.appending(url, header, compression="zstd", use_dictionary=texts) as append:
-            append(rows)
+            for rows in parts:
+                append(rows)
 
     @contextmanager
     def appending(
@@ -81,22 +89,32 @@ class Table:
                 self._check(url, file)
             yield file
 
-    def read(self, url: str, columns: Sequence[str] = ()) -> pl.DataFrame:
+    def read(
+        self, url: str, columns: Sequence[str] = (), where: pl.Expr | None = None
+    ) -> pl.DataFrame:
+        """`where` sees one row group at a time, so the rows that it drops are never all held."""
         schema = pa.schema(self.schema.field(name) for name in columns or self.columns)
-        data = read_bytes(url)
+        data, parts = read_bytes(url), []
         with self._noticing_damage(url):
             checked_footer(io.BytesIO(data), whole=True)
             file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
             self._check(url, file)
-            return pl.DataFrame(file.read(schema.names).cast(schema))
+            for group in range(file.num_row_groups):
+                rows = file.read_row_group(group, schema.names, len(data) > THREADED_BYTES)
+                part = pl.DataFrame(rows.cast(schema))
+                parts.append(part if where is None else part.filter(where))
+        return pl.concat(parts) if parts else pl.DataFrame(schema.empty_table())
 
-    def read_all(self, urls: Sequence[str]) -> pl.DataFrame:
+    def read_all(self, urls: Sequence[str], columns: Sequence[str] = ()) -> pl.DataFrame:
+        return pl.concat(self.read_each(urls, columns))
+
+    def read_each(self, urls: Sequence[str], columns: Sequence[str] = ()) -> list[pl.DataFrame]:
         """Names every damaged one, so that all are made again in one round."""
         faults = []
 
         def read(url: str) -> pl.DataFrame:
             try:
-                return self.read(url)
+                return self.read(url, columns)
             except Damaged as error:
                 faults.append(str(error))
                 return self.frame()
@@ -104,7 +122,7 @@ class Table:
         with ThreadPoolExecutor() as pool:
             tables = list(pool.map(read, urls))
         raise_faults(f"Cannot gather the {self.name} tables", sorted(faults))
-        return pl.concat(tables)
+        return tables
 
     def header(self, url: str) -> dict[str, Any]:
         def once() -> dict[str, Any]:
@@ -132,7 +150,8 @@ class Table:
             raise Damaged(f"Cannot read {url} as a {self.name} table: {error}") from error
 
     def _check(self, url: str, file: pq.ParquetFile) -> None:
-        if missing := [name for name in self.columns if name not in file.schema_arrow.names]:
+        present = file.schema_arrow.names
+        if missing := [name for name in self.columns if name not in present]:
             raise StaError(f"{url} is not a {self.name} table: it lacks {', '.join(missing)}")
         check_version(url, _header(file).get("version", self.version), self.version)
 

@@ -2,6 +2,7 @@ import dataclasses
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from fsspec import AbstractFileSystem, register_implementation
@@ -44,6 +45,15 @@ def test_a_damaged_table_is_not_read_as_good(tmp_path):
     flip_a_byte(url, 5000)
     with pytest.raises(StaError, match="checksum"):
         EMBEDDINGS.read(url)
+
+
+def test_a_table_written_in_parts_is_read_whole_or_filtered(tmp_path):
+    url, parts = str(tmp_path / "t"), [{"frame": [n, n + 1], "zone": [0, 1]} for n in (0, 2, 4)]
+    ZONES.write_parts(url, parts)
+    assert ZONES.read(url)["frame"].to_list() == [0, 1, 2, 3, 4, 5]
+    assert ZONES.read(url, ["frame"], pl.col("frame") % 3 == 0).rows() == [(0,), (3,)]
+    ZONES.write_parts(url, [])
+    assert (len(ZONES.read(url)), ZONES.read(url).schema) == (0, ZONES.types)
 
 
 def test_a_newer_or_foreign_table_is_refused(tmp_path):
