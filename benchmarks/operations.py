@@ -10,8 +10,9 @@ import shutil
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import count, takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -27,7 +28,7 @@ from sta_core.store import files
 from sta_core.video import read_frames
 from sta_flows.workers import worker_count
 from tests.helpers import TINY, inline, write_video
-from tests.processes import prefect_server, started
+from tests.processes import prefect_server, started, workers_of
 from tests.s3 import BUCKET, WEED, S3Server
 
 HOME = FOLDER / "operations"
@@ -94,12 +95,13 @@ def overhead() -> dict[str, Any]:
 def _overhead(result: dict[str, Any]) -> dict[str, Any]:
     """The ideal run has no gaps: its workers share the jobs' own CPU time evenly.
 
-    So `overhead` also counts planning, waiting for the disk and uneven shares against it.
+    So `overhead` also counts planning, waiting for the disk and uneven shares against it. A job's
+    time is its process's, so that of the workers' event loops is taken out.
     """
     stages = result["stages"]
     shared = sum(t["cpu_seconds"] for name, t in stages.items() if name not in DRIVER_STAGES)
     alone = sum(t["seconds"] for name, t in stages.items() if name in DRIVER_STAGES)
-    ideal = shared / worker_count(0) + alone
+    ideal = (shared - result["event_loop_seconds"]) / worker_count(0) + alone
     return {**result, "ideal_seconds": ideal, "overhead": 1 - ideal / result["seconds"]}
 
 
@@ -118,17 +120,28 @@ def _idle(store: str, manifest: str) -> dict[str, Any]:
 
 def _sta_run(store: str, manifest: str, *settings: str, **variables: str) -> dict[str, Any]:
     arguments = ("run", *TINY, *settings, "--manifest", manifest, "--store", store, "--json")
-    began, peak = time.perf_counter(), 0
+    began, peak, loops = time.perf_counter(), 0, dict[int, float]()
     with TemporaryDirectory() as cwd, started("sta", *arguments, cwd=cwd, **variables) as process:
         driver = psutil.Process(process.pid)
-        while process.poll() is None:
+        for tick in takewhile(lambda _: process.poll() is None, count(1)):
             peak = max(peak, driver.memory_info().rss)
+            if tick % 100 == 0:
+                loops |= _main_thread_seconds(process)
             time.sleep(0.05)
         seconds = time.perf_counter() - began
         if process.returncode:
             raise RuntimeError(process.log.read_text())
         stages = json.loads(process.out.read_text())["stages"]
-    return {"seconds": seconds, "driver_gb": peak / 1e9, "stages": stages}
+    costs = {"driver_gb": peak / 1e9, "event_loop_seconds": sum(loops.values())}
+    return {"seconds": seconds, **costs, "stages": stages}
+
+
+def _main_thread_seconds(driver: Any) -> dict[int, float]:
+    """Of each worker."""
+    with suppress(psutil.Error):
+        threads = ((each.pid, thread) for each in workers_of(driver) for thread in each.threads())
+        return {pid: t.user_time + t.system_time for pid, t in threads if t.id == pid}
+    return {}
 
 
 @cache

@@ -17,7 +17,7 @@ from sta_core.video.archive import ArchiveWriter
 from sta_core.video.clock import Clock
 from sta_core.video.shards import Clips, Shard
 from sta_core.video.views import clip_view, still_view
-from sta_tasks.candidates import Wanted, write_candidates
+from sta_tasks.candidates import Views, write_candidates
 
 # Of most Ego4D videos.
 SIZE, FPS, SAMPLE_GAP = (1920, 1440), 30, 15
@@ -30,14 +30,14 @@ def time_stage(model: Staformer, sizes: tuple[int, ...]) -> dict[str, Any]:
         jobs = iter([_shards(model, f"{folder}/{number}", sizes) for number in range(2 + on_gpu)])
 
         def job() -> None:
-            write_candidates(model, next(jobs), CandidateSettings())
+            write_candidates(model, *next(jobs), CandidateSettings())
 
         result = {"samples_a_second": sum(sizes) / timed(job, 2)[0]}
         return result | ({"gpu_busy": busy_share(job)} if on_gpu else {})
 
 
-def _shards(model: Staformer, store: str, sizes: tuple[int, ...]) -> list[Wanted]:
-    views, wanted = (still_view(model.settings), clip_view(model.settings)), []
+def _shards(model: Staformer, store: str, sizes: tuple[int, ...]) -> tuple[Views, list[str]]:
+    views, pairs = (still_view(model.settings), clip_view(model.settings)), []
     video = Video("video", "", *SIZE, 10**6, Clock(FPS), SIZE, "video", 0)
     jpegs = [_jpegs(view.shape(*SIZE)) for view in views]
     for number, size in enumerate(sizes):
@@ -48,8 +48,8 @@ def _shards(model: Staformer, store: str, sizes: tuple[int, ...]) -> list[Wanted
             writer = ArchiveWriter(clips.archive, ExitStack())
             for frame in clips.archive.frames:
                 writer.add(pictures[frame % DISTINCT_FRAMES])
-        wanted.append(Wanted(*pair, f"{store}/candidates/{number}.parquet"))
-    return wanted
+        pairs.append((pair[0], pair[1]))
+    return pairs, [f"{store}/candidates/{number}.parquet" for number in range(len(sizes))]
 
 
 def _jpegs(shape: tuple[int, int]) -> list[bytes]:

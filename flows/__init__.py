@@ -2,6 +2,6 @@
 
 import os
 
-# Prefect reads these as it is imported, here and in the workers, which inherit them.
+# Prefect reads these as it is imported.
 os.environ.setdefault("DO_NOT_TRACK", "1")
 os.environ.setdefault("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY", "false")

@@ -21,9 +21,9 @@ OWN_START_SECONDS = 120
 class Cluster(ExitStack):
     """Nothing starts before a stage needs it. Leaving the block stops whatever did."""
 
-    def __init__(self, settings: Settings, client_class: type[Client] = Client) -> None:
+    def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self._settings, self._client_class = settings, client_class
+        self._settings = settings
         self.is_own = not settings.cluster.address
         self._uses_gpus = settings.device == "cuda"
 
@@ -92,6 +92,6 @@ class Cluster(ExitStack):
     @cached_property
     def _client(self) -> Client:
         try:
-            return self.enter_context(self._client_class(self._address, set_as_default=False))
+            return self.enter_context(Client(self._address, set_as_default=False))
         except (OSError, ValueError) as error:
             raise StaError(f"Cannot reach a Dask scheduler at {self._address}: {error}") from None

@@ -20,7 +20,7 @@ from sta_flows.cluster import Cluster
 from sta_flows.commands import Request, perform, request_for
 from sta_flows.outputs import Url
 from sta_flows.runtime import has_prefect_server
-from sta_tasks.tracked import PrefectDaskClient, TrackedRunner
+from sta_tasks.tracked import TrackedRunner
 
 
 @flow(name="sta-run", persist_result=False)
@@ -93,7 +93,7 @@ def _tracked(request: Request) -> dict[str, Any]:
     key = f"sta-{request['command']}"
     with (
         _reporting_errors(key),
-        Cluster(load_settings(*request["settings"]), PrefectDaskClient) as cluster,
+        Cluster(load_settings(*request["settings"])) as cluster,
     ):
         result = perform(request, TrackedRunner(cluster))
     # A command with a result of another shape is told of by its stages alone.

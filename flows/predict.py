@@ -31,6 +31,9 @@ def predict(
     metrics, generated = {}, is_generated(found.sources.shards[0].video.video)
     notes = ("These figures are from generated data.",) * generated
     notes += (incomplete(sorted(space.skipped)),) * bool(space.skipped)
+    if found.database and found.database.missing:
+        notes += (incomplete(found.database.missing, "The affordance database"),)
+        log.warning("%s", notes[-1])
     fusion = space.settings.fusion
     if (
         found.sources.lift is None

@@ -1,6 +1,7 @@
 """Each command's result, in words."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from sta_core import names
@@ -49,9 +50,10 @@ def flow(result: Result) -> str:
     return "\n\n".join([*parts, output_lines(result)])
 
 
-def incomplete(videos: list[str]) -> str:
+def incomplete(videos: Sequence[str], subject: str = "This") -> str:
+    named = ", ".join(videos[:VIDEOS_NAMED])
     more = f" and {len(videos) - VIDEOS_NAMED} more" * (len(videos) > VIDEOS_NAMED)
-    return f"This is incomplete. It lacks these videos: {', '.join(videos[:VIDEOS_NAMED])}{more}."
+    return f"{subject} is incomplete. It lacks these videos: {named}{more}."
 
 
 def status(result: Result) -> str:

@@ -1,13 +1,16 @@
 """Run a request on a Dask cluster, and as a Prefect flow where there is a server to tell."""
 
+import os
+from pathlib import Path
 from typing import Any
-
-from prefect.settings import get_current_settings
 
 from sta_core.settings.loading import load_settings
 from sta_flows.cluster import Cluster
 from sta_flows.commands import Request, perform
 from sta_tasks.orchestrated import ClusterRunner
+
+PREFECT_VARIABLES = {"PREFECT_API_URL", "PREFECT_PROFILES_PATH"}
+PREFECT_FILES = (".env", "prefect.toml", "pyproject.toml")
 
 
 def orchestrate(request: Request) -> dict[str, Any]:
@@ -21,4 +24,11 @@ def orchestrate(request: Request) -> dict[str, Any]:
 
 def has_prefect_server() -> bool:
     """A temporary one would take longer to start than many runs take, and nobody would see it."""
+    # Prefect takes over a second to import, so it is asked only where it could have been set up.
+    profiles = Path(os.environ.get("PREFECT_HOME") or Path.home() / ".prefect", "profiles.toml")
+    is_named = not PREFECT_VARIABLES.isdisjoint(map(str.upper, os.environ))
+    if not (is_named or any(map(os.path.exists, (str(profiles), *PREFECT_FILES)))):
+        return False
+    from prefect.settings import get_current_settings
+
     return bool(get_current_settings().api.url)

@@ -1,8 +1,10 @@
 """This machine's Dask workers: some for its cores, and one pinned to each GPU."""
 
 import asyncio
+import ctypes
 import logging
 import os
+import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -24,6 +26,8 @@ LOOPBACK = "127.0.0.1"
 GPU = {"GPU": 1}
 MOST_DEFAULT_WORKERS = 8
 JOIN_SECONDS = 120
+# PyTorch's ROCm builds offer these GPUs as `cuda` too.
+AMD_DEVICE = "/dev/kfd"
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -50,7 +54,7 @@ def worker_count(setting: int) -> int:
 
 def visible_gpus(device: str) -> list[str]:
     """The value of CUDA_VISIBLE_DEVICES that pins a worker to each."""
-    if device == "cpu":
+    if device == "cpu" or (device == "auto" and _lacks_gpu_driver()):
         return []
     # Asked in another process: torch would take half of the driver's memory.
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
@@ -64,6 +68,8 @@ def configured() -> dask.config.set:
     return dask.config.set(
         {
             "distributed.worker.profile.enabled": False,
+            "distributed.scheduler.active-memory-manager.start": False,
+            "distributed.client.scheduler-info-interval": "60s",
             "distributed.admin.tick.interval": "1s",
             "distributed.admin.system-monitor.interval": "5s",
             "distributed.admin.system-monitor.gil.enabled": False,
@@ -140,6 +146,17 @@ def _restore(variables: dict[str, str | None]) -> None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
+
+
+def _lacks_gpu_driver() -> bool:
+    """Saves the seconds that torch takes to import. CUDA loads its driver by this name."""
+    if sys.platform != "linux" or os.path.exists(AMD_DEVICE):
+        return False
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return True
+    return False
 
 
 def _gpu_count(device: str) -> int:

@@ -13,7 +13,6 @@ from sta_core.affordances.moments import describe_moments
 from sta_core.report.pictures import jpeg
 from sta_core.settings.models import EncoderSettings
 from sta_core.settings.pipeline import Settings
-from sta_core.store import files
 from sta_core.store.keys import keyed_url, table_key
 from sta_core.store.schemas import DATABASE, EMBEDDINGS, PRIORS, ZONES
 from sta_core.store.tables import matrix
@@ -21,6 +20,7 @@ from sta_core.store.weights import Weights
 from sta_core.video.archive import Archive
 from sta_core.video.shards import Clips, Shard
 from sta_tasks.jobs import Job, keyed_job, shard_job
+from sta_tasks.joint import joint_jobs
 from sta_tasks.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -77,13 +77,14 @@ def descriptor_jobs(
 
 def database_job(space: Workspace, encoder: Encoder, descriptors: list[Job]) -> Job:
     classes, urls = space.manifest.classes, [job.url for job in descriptors]
+    missing = sorted(space.skipped)
 
     def work(url: str) -> None:
         # Two clips of one recording each number their zones from 0.
         zones = DATABASE.read_all(urls).with_columns(zone=pl.int_range(pl.len()).over("video"))
-        write_database(zones, classes, encoder, space.settings.zones, url)
+        write_database(zones, classes, encoder, space.settings.zones, url, missing)
 
-    key = (VERSION, classes, [job.key for job in descriptors])
+    key = (VERSION, classes, [job.key for job in descriptors], *missing)
     return keyed_job(f"{space.store}/database", key, work)
 
 
@@ -91,16 +92,15 @@ def prior_jobs(
     space: Workspace, database: Database, shards: list[Shard], embeddings: list[Job]
 ) -> list[Job]:
     """Their outputs, in order, are one for each shard."""
-    rule, groups, total = replace(space.settings.affordances, database=""), defaultdict(list), 0
-    for shard, embedded in zip(shards, embeddings, strict=True):
-        video = shard.video.recording
-        url = keyed_url(f"{space.store}/priors", VERSION, database.key, rule, embedded.key, video)
-        groups[total // QUERIES_A_SEARCH].append((embedded.url, video, url))
-        total += len(shard.uids)
-    return [
-        Job(tuple(url for *_, url in group), partial(_recall, database, group, space.settings))
-        for group in groups.values()
+    rule = replace(space.settings.affordances, database="")
+    pairs = [(job, shard.video.recording) for job, shard in zip(embeddings, shards, strict=True)]
+    urls = [
+        keyed_url(f"{space.store}/priors", VERSION, database.key, rule, job.key, video)
+        for job, video in pairs
     ]
+    inputs = [(job.url, video) for job, video in pairs]
+    work = partial(_recall, database, space.settings)
+    return joint_jobs(shards, inputs, urls, work, QUERIES_A_SEARCH)
 
 
 def _embed(encoder: Encoder, clips: Clips, device: str, url: str) -> None:
@@ -139,14 +139,15 @@ def _memory(database: Database, device: str) -> "Memory":
     return Memory(DATABASE.read(database.url, COLUMNS), database.classes, on_gpu=device != "cpu")
 
 
-def _recall(database: Database, group: list[tuple[str, str, str]], settings: Settings) -> None:
-    """`group` has each shard's embeddings, recording and output."""
-    missing = [shard for shard in group if not files.exists(shard[2])]
-    tables = [EMBEDDINGS.read(embeddings) for embeddings, _, _ in missing]
+def _recall(
+    database: Database, settings: Settings, inputs: list[tuple[str, str]], urls: list[str]
+) -> None:
+    """`inputs` are each shard's embeddings and recording."""
+    tables = [EMBEDDINGS.read(embeddings) for embeddings, _ in inputs]
     queries = [
         (matrix(table["embedding"]), video)
-        for table, (_, video, _) in zip(tables, missing, strict=True)
+        for table, (_, video) in zip(tables, inputs, strict=True)
     ]
     found = _memory(database, settings.device).recall(queries, settings.affordances)
-    for table, (_, _, url), priors in zip(tables, missing, found, strict=True):
+    for table, url, priors in zip(tables, urls, found, strict=True):
         PRIORS.write(url, {"uid": table["uid"].to_list(), **priors})

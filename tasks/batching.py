@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from sta_tasks.jobs import Job
 
-# A task costs about a tenth of a second, and progress is known only when one ends.
-SHORTEST_SECONDS, LONGEST_SECONDS = 3.0, 30.0
+# A task costs about a fiftieth of a second, and progress is known only when one ends.
+SHORTEST_SECONDS, LONGEST_SECONDS = 0.5, 30.0
 MOST_JOBS = 256
 
 

@@ -3,10 +3,9 @@
 In every stage, the work imports torch itself, so that planning does not.
 """
 
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -22,6 +21,7 @@ from sta_core.store.schemas import CANDIDATES, PREDICTIONS
 from sta_core.store.weights import Weights
 from sta_core.video.shards import Clips, Shard
 from sta_tasks.jobs import Job, shard_job
+from sta_tasks.joint import joint_jobs
 from sta_tasks.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -31,12 +31,8 @@ if TYPE_CHECKING:
 VERSION = 1
 # A job of several shards keeps a GPU busy between them, and many jobs keep all workers busy.
 FEWEST_JOBS, MOST_SAMPLES_A_JOB = 64, 2048
-
-
-class Wanted(NamedTuple):
-    stills: Clips
-    clips: Clips
-    url: str
+# Stills and clips, a pair for each shard.
+Views = list[tuple[Clips, Clips]]
 
 
 def candidate_jobs(
@@ -47,22 +43,15 @@ def candidate_jobs(
     mirror: bool = False,
 ) -> list[Job]:
     """Their outputs, in order, are one for each shard."""
-    kept, groups, total = space.settings.candidates, defaultdict(list), 0
+    kept, views = space.settings.candidates, list(zip(stills, clips, strict=True))
     common = (VERSION, weights.identity, kept.proposals, kept.nouns, kept.precision, mirror)
-    job_samples = min(sum(map(len, stills)) // FEWEST_JOBS + 1, MOST_SAMPLES_A_JOB)
-    for still, clip in zip(stills, clips, strict=True):
-        url = keyed_url(f"{space.store}/candidates", *common, still.key, clip.key)
-        groups[total // job_samples].append(Wanted(still, clip, url))
-        total += len(still)
-    return [
-        Job(
-            tuple(shard.url for shard in group),
-            partial(_work, weights, group, space.settings, mirror),
-            _only_video(group),
-            sum(len(shard.stills) for shard in group),
-        )
-        for group in groups.values()
-    ]
+    return joint_jobs(
+        [still.shard for still in stills],
+        views,
+        [keyed_url(f"{space.store}/candidates", *common, s.key, c.key) for s, c in views],
+        partial(_work, weights, space.settings, mirror),
+        min(sum(map(len, stills)) // FEWEST_JOBS + 1, MOST_SAMPLES_A_JOB),
+    )
 
 
 def ensemble_jobs(space: Workspace, shards: list[Shard], members: list[list[Job]]) -> list[Job]:
@@ -99,22 +88,29 @@ def listing_job(space: Workspace, shards: list[Shard]) -> Job:
 
 
 def write_candidates(
-    model: "Staformer", shards: list[Wanted], settings: CandidateSettings, mirror: bool = False
+    model: "Staformer",
+    views: Views,
+    urls: list[str],
+    settings: CandidateSettings,
+    mirror: bool = False,
 ) -> None:
     """A thread writes each shard while the model goes on with the next."""
     from sta_core.staformer.columns import shard_columns
     from sta_core.staformer.inference import find_candidates
 
-    def write(shard: Wanted, found: "Candidates") -> None:
-        CANDIDATES.write(shard.url, shard_columns(found, shard.stills, mirror))
+    def write(url: str, view: tuple[Clips, Clips], found: "Candidates") -> None:
+        CANDIDATES.write(url, shard_columns(found, view[0], mirror))
 
-    answers = find_candidates(model, [(s.stills, s.clips) for s in shards], settings, mirror)
     with ThreadPoolExecutor(1) as writer:
-        list(writer.map(write, shards, answers))
+        list(writer.map(write, urls, views, find_candidates(model, views, settings, mirror)))
 
 
 def _work(
-    weights: Weights[StaformerSettings], shards: list[Wanted], settings: Settings, mirror: bool
+    weights: Weights[StaformerSettings],
+    settings: Settings,
+    mirror: bool,
+    views: Views,
+    urls: list[str],
 ) -> None:
     from sta_core.staformer.inference import made_ready
     from sta_core.staformer.model import Staformer
@@ -126,13 +122,7 @@ def _work(
         return made_ready(model, pick_device(settings.device), settings.candidates)
 
     model = load_once(weights, settings.device, load, settings.candidates.precision)
-    missing = [shard for shard in shards if not files.exists(shard.url)]
-    write_candidates(model, missing, settings.candidates, mirror)
-
-
-def _only_video(shards: list[Wanted]) -> str:
-    videos = {shard.stills.shard.video.video for shard in shards}
-    return videos.pop() if len(videos) == 1 else ""
+    write_candidates(model, views, urls, settings.candidates, mirror)
 
 
 def _merge(members: list[str], count: int, url: str) -> None:

@@ -31,13 +31,15 @@ Place = Literal["worker", "model", "driver"]
 class Job:
     """`work` writes every one of `outputs`. `label` is its video, if it has just one.
 
-    `size` weighs it against the other jobs of its stage.
+    `size` weighs it against the other jobs of its stage. One of several videos can be done as
+    `pieces` instead, a video each, to find which of them fails.
     """
 
     outputs: tuple[str, ...]
     work: Callable[[], None]
     label: str = ""
     size: int = 1
+    pieces: tuple["Job", ...] = ()
 
     @property
     def url(self) -> str:
@@ -102,7 +104,7 @@ def attempt(jobs: Sequence[Job]) -> Outcome:
             causes[place] = str(error)
         except Exception as error:
             # A strange video can upset any library. Without a video to blame, it is a bug.
-            if not job.label:
+            if not (job.label or job.pieces):
                 raise
             log.warning("%s", redacted(traceback.format_exc()))
             causes[place] = redacted(f"{type(error).__name__}: {error}")
@@ -139,7 +141,7 @@ class Runner:
         pending = {job.outputs: job for job in jobs if not missing.isdisjoint(job.outputs)}
         try:
             if pending:
-                self._compute(stage, list(pending.values()), place, missing)
+                self.compute(stage, list(pending.values()), place, missing)
                 log.info(
                     "%s: computed %d in %.0f s", stage, len(missing), time.perf_counter() - started
                 )
@@ -187,19 +189,15 @@ class Runner:
             self.ledger.save()
             self.recorder.beat()
 
-    def _compute(self, stage: str, jobs: list[Job], place: Place, missing: set[str]) -> None:
-        tally, size, done = self.stages[stage], sum(job.size for job in jobs), 0
-        failed: dict[Job, str] = {}
+    def compute(self, stage: str, jobs: list[Job], place: Place, missing: set[str]) -> None:
         # So that `sta gc` keeps this stage's files even if the run is killed in it.
         self.save()
-        self._report({"stage": stage, "done": 0, "total": size})
-        # One job has no progress to show here. If it trains, it draws its own bar.
-        with progress(stage, size, "items", hidden=len(jobs) == 1) as bar:
-            for batch, outcome in self.execute(stage, jobs, place):
-                failed |= {batch[index]: cause for index, cause in outcome.causes.items()}
-                tally.cpu_seconds += outcome.cpu_seconds
-                bar.update(weight := sum(job.size for job in batch))
-                self._report({"stage": stage, "done": (done := done + weight), "total": size})
+        tally, failed = self.stages[stage], self._causes(stage, jobs, place)
+        # What fails every job alike, such as damaged weights, is no video's fault.
+        is_common = len(failed) == len(jobs) > 1 and len(set(failed.values())) == 1
+        if not is_common and (pieces := [piece for job in failed for piece in job.pieces]):
+            failed = {job: cause for job, cause in failed.items() if not job.pieces}
+            failed |= self._causes(stage, pieces, place)
         made = self.ledger.sound(missing, fresh=True)
         self._whole |= made
         self._computed |= made
@@ -216,6 +214,19 @@ class Runner:
                 f"{min(absent)} was written, and is not there. Every worker must reach the store "
                 "under the same URL."
             )
+
+    def _causes(self, stage: str, jobs: list[Job], place: Place) -> dict[Job, str]:
+        """Does the jobs, and says why those that failed did."""
+        size, done, failed = sum(job.size for job in jobs), 0, dict[Job, str]()
+        self._report({"stage": stage, "done": 0, "total": size})
+        # One job has no progress to show here. If it trains, it draws its own bar.
+        with progress(stage, size, "items", hidden=len(jobs) == 1) as bar:
+            for batch, outcome in self.execute(stage, jobs, place):
+                failed |= {batch[index]: cause for index, cause in outcome.causes.items()}
+                self.stages[stage].cpu_seconds += outcome.cpu_seconds
+                bar.update(weight := sum(job.size for job in batch))
+                self._report({"stage": stage, "done": (done := done + weight), "total": size})
+        return failed
 
     def _report(self, progress: dict[str, Any] | None) -> None:
         if self.recorder:

@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
 from socket import gethostname
 from threading import Event
-from typing import Any, Protocol
+from typing import Protocol
 
 from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 # One runs and one waits beside it, so that a worker never idles while the driver answers.
 TASKS_A_WORKER = 2
 FEWEST_SHARDS_A_GPU_TASK = 4
-POLL_SECONDS = 2.0
+POLL_SECONDS = 5.0
 # Dask tries a task on four workers before it gives it up. A job may end so this often.
 DEATHS_A_JOB = 2
 
@@ -41,7 +41,7 @@ class Workers(Protocol):
 
 
 class Batch:
-    """Not a list or a dataclass, which Prefect and Dask would walk through at every submission.
+    """Not a list or a dataclass, which Dask would walk through at every submission.
 
     `code` is the version that must do the jobs, if the workers may have another.
     """
@@ -77,8 +77,7 @@ class ClusterRunner(Runner):
         self, stage: str, jobs: list[Job], place: Place
     ) -> Iterator[tuple[Sequence[Job], Outcome]]:
         if place == "driver":
-            for job in jobs:
-                yield [job], self.run_here(stage, Batch([job]))
+            yield from super().execute(stage, jobs, place)
             return
         try:
             yield from self._distribute(stage, jobs, place)
@@ -87,15 +86,6 @@ class ClusterRunner(Runner):
                 f"The Dask scheduler was lost in the {stage} stage ({error}). "
                 "What was finished is kept."
             ) from None
-
-    def run_here(self, stage: str, batch: Batch) -> Outcome:
-        return attempt(batch.jobs)
-
-    def submit(self, client: Client, stage: str, batch: Batch, needs: dict[str, int]) -> Future:
-        return client.submit(attempt_missing, batch, resources=needs, pure=False)
-
-    def outcome_of(self, result: Any) -> Outcome:
-        return result
 
     def _distribute(
         self, stage: str, jobs: list[Job], place: Place
@@ -107,7 +97,8 @@ class ClusterRunner(Runner):
         code = None if self.workers.is_own else code_version()
 
         def start(batch: list[Job], needs: dict[str, int]) -> None:
-            running[future := self.submit(client, stage, Batch(batch, code), needs)] = batch
+            future = client.submit(attempt_missing, Batch(batch, code), resources=needs, pure=False)
+            running[future] = batch
             future.add_done_callback(lambda _: ended.set())
 
         try:
@@ -123,7 +114,7 @@ class ClusterRunner(Runner):
                 for future in [future for future in running if future.done()]:
                     batch = running.pop(future)
                     try:
-                        outcome = self.outcome_of(future.result())
+                        outcome = future.result()
                         backlog.learn(batch, outcome.seconds)
                     except KilledWorker:
                         deaths.update(batch)

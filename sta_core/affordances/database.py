@@ -1,5 +1,6 @@
 """The affordance database: one table of zones, which records its classes and its encoder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -16,7 +17,7 @@ from sta_core.store.weights import Weights
 
 @dataclass(frozen=True)
 class Database:
-    """An imported one has no `grouping`."""
+    """An imported one has no `grouping`. `missing` are the videos that it was built without."""
 
     url: str
     key: str
@@ -26,6 +27,7 @@ class Database:
     grouping: ZoneSettings | None
     zones: int
     recordings: tuple[str, ...]
+    missing: tuple[str, ...]
 
 
 def write_database(
@@ -34,6 +36,7 @@ def write_database(
     encoder: Weights[EncoderSettings],
     grouping: ZoneSettings | None,
     url: str,
+    missing: Sequence[str] = (),
 ) -> None:
     header = {
         "key": key_in(url),
@@ -43,6 +46,7 @@ def write_database(
         "grouping": grouping,
         "zones": len(zones),
         "recordings": sorted(set(zones["video"])),
+        "missing": list(missing),
     }
     DATABASE.write(url, zones, header)
 
@@ -61,4 +65,5 @@ def read_database(url: str) -> Database:
         header["grouping"] and build_section(ZoneSettings, header["grouping"]),
         header["zones"],
         tuple(header["recordings"]),
+        tuple(header.get("missing", ())),
     )

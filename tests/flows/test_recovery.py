@@ -14,7 +14,8 @@ from sta_core.errors import StaError
 from sta_core.evaluation import check
 from sta_core.store.schemas import PREDICTIONS
 from sta_flows import printing
-from sta_tasks import frames
+from sta_tasks import candidates, frames
+from sta_tasks.jobs import Job, Runner
 from tests.helpers import computed, inline, predictions_of
 
 PER_VIDEO = ("candidates", "embeddings", "priors", "hands", "hotspots", "fusion")
@@ -73,6 +74,51 @@ def test_any_error_on_one_video_is_that_video_s(library, monkeypatch):
     assert library.run("allow_incomplete=true")["missing"] == {
         "v2": "ZeroDivisionError: division by zero"
     }
+
+
+def test_a_job_of_several_videos_fails_only_for_the_bad_one(library, monkeypatch):
+    expected, write = predictions_of(library.run()), candidates.write_candidates
+    for folder in ("candidates", "fusion", "predictions"):
+        shutil.rmtree(library.store / folder)
+    seen = []
+
+    def failing(model, views, *rest):
+        seen.append(videos := [still.shard.video.video for still, _ in views])
+        return 1 / 0 if "v1" in videos else write(model, views, *rest)
+
+    monkeypatch.setattr(candidates, "FEWEST_JOBS", 1)
+    monkeypatch.setattr(candidates, "write_candidates", failing)
+    result = library.run("allow_incomplete=true")
+    assert seen == [["v0", "v1", "v2"], ["v0"], ["v1"], ["v2"]]
+    assert result["missing"] == {"v1": "ZeroDivisionError: division by zero"}
+    assert predictions_of(result).equals(expected.filter(~pl.col("uid").str.starts_with("v1")))
+
+
+def test_a_fault_that_every_job_has_is_blamed_on_no_video(tmp_path):
+    def failing():
+        raise StaError("the weights are damaged")
+
+    urls = [str(tmp_path / name) for name in "ab"]
+    jobs = [Job((url,), failing, pieces=(Job((url,), failing, "video"),)) for url in urls]
+    with pytest.raises(StaError) as error:
+        Runner().run("stage", jobs)
+    assert error.value.details["faults"] == ["the weights are damaged"]
+
+
+def test_runs_say_that_their_database_lacks_a_video(tiny_demo, store, tmp_path, caplog):
+    manifest = Manifest.load(tiny_demo.manifest)
+    lost = manifest.samples_of("train")["video"][0]
+    gone = pl.when(video=lost).then(pl.lit(str(tmp_path / "gone.mp4"))).otherwise("url")
+    replace(manifest, videos=manifest.videos.with_columns(url=gone)).save(url := f"{tmp_path}/m")
+    inline("rebuild", store, "allow_incomplete=true", manifest=url)
+    report = inline("run", store, manifest=tiny_demo.manifest)["outputs"]["report"]
+    note = f"The affordance database is incomplete. It lacks these videos: {lost}."
+    assert note in caplog.text
+    assert note in Path(report).read_text()
+
+    inline("rebuild", store, manifest=tiny_demo.manifest)
+    report = inline("run", store, manifest=tiny_demo.manifest)["outputs"]["report"]
+    assert "incomplete" not in Path(report).read_text()
 
 
 def test_every_kind_of_output_is_made_again_if_it_is_damaged(library):

@@ -194,6 +194,13 @@ def test_a_worker_s_failure_reaches_the_user_and_prefect_in_words(library, tmp_p
     for told in (failed.stderr, answer["error"], summary["data"]):
         assert f"v1: {library.videos}/v1.mp4 is not a readable video" in told
 
+    def states():
+        own = {"flow_runs": {"id": {"any_": [summary["flow_run_id"]]}}}
+        tasks = ask_prefect(prefect_api, "task_runs/filter", **own)
+        return {(task["name"].split("-")[0], task["state_type"]) for task in tasks}
+
+    eventually(lambda: {("frames", "FAILED"), ("fusion", "COMPLETED")} <= states())
+
 
 def test_a_schedule_fires_and_takes_only_the_new_video(library, tiny_demo, tmp_path, prefect_api):
     ask = partial(ask_prefect, prefect_api)

@@ -1,0 +1,48 @@
+"""Jobs that take several shards at once, where that keeps a GPU or FAISS busy."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate, groupby
+from typing import TypeVar
+
+from sta_core.store import files
+from sta_core.video.shards import Shard
+from sta_tasks.jobs import Job
+
+T = TypeVar("T")
+
+
+def joint_jobs(
+    shards: Sequence[Shard],
+    inputs: Sequence[T],
+    urls: Sequence[str],
+    work: Callable[[list[T], list[str]], None],
+    samples: int,
+) -> list[Job]:
+    """Shards share a job, about so many `samples` at a time. The outputs keep their order.
+
+    `work` gets the inputs and the URLs of those that are still missing.
+    """
+
+    def job_of(places: list[int]) -> Job:
+        by_video = groupby(places, lambda place: shards[place].video.video)
+        runs = [(video, list(own)) for video, own in by_video]
+        outputs = tuple(urls[place] for place in places)
+        return Job(
+            outputs,
+            partial(_work_on_missing, work, [inputs[place] for place in places], outputs),
+            runs[0][0] if len(runs) == 1 else "",
+            sum(len(shards[place].uids) for place in places),
+            tuple(job_of(own) for _, own in runs if len(runs) > 1),
+        )
+
+    before = list(accumulate((len(shard.uids) for shard in shards), initial=0))
+    groups = groupby(range(len(shards)), lambda place: before[place] // samples)
+    return [job_of(list(places)) for _, places in groups]
+
+
+def _work_on_missing(
+    work: Callable[[list[T], list[str]], None], inputs: list[T], urls: tuple[str, ...]
+) -> None:
+    if places := [place for place, url in enumerate(urls) if not files.exists(url)]:
+        work([inputs[place] for place in places], [urls[place] for place in places])
