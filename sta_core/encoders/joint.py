@@ -14,24 +14,30 @@ from sta_core.encoders.pixels import CLIP_MEAN, CLIP_STD, normalise, resize
 from sta_core.encoders.trunks import Trunk
 from sta_core.settings.models import SMALL
 
+Statistic = tuple[float, ...]
 SIGLIP_STATISTIC = (0.5, 0.5, 0.5)
 
 
-class Siglip(nn.Module):
-    """An image-text model. A clip is the mean of its frames."""
+class _ImageText(nn.Module):
+    """An image-text model in transformers' layout. A clip is the mean of its frames."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, kind: str, name: str, mean: Statistic, std: Statistic) -> None:
         from transformers import AutoTokenizer
 
         super().__init__()
-        self.model = load_pretrained("SiglipModel", name)
+        self.model, self.statistics = load_pretrained(kind, name), (mean, std)
         self.tokenizer = AutoTokenizer.from_pretrained(name)
 
     def embed_clips(self, clips: Tensor) -> Tensor:
         side = self.model.config.vision_config.image_size
-        pixels = normalise(clips.flatten(0, 1), SIGLIP_STATISTIC, SIGLIP_STATISTIC)
-        frames = self.model.vision_model(resize(pixels, (side, side))).pooler_output
+        pixels = resize(normalise(clips.flatten(0, 1), *self.statistics), (side, side))
+        frames = self.model.get_image_features(pixels).pooler_output
         return _mean_direction(frames.unflatten(0, clips.shape[:2]))
+
+
+class Siglip(_ImageText):
+    def __init__(self, name: str) -> None:
+        super().__init__("SiglipModel", name, SIGLIP_STATISTIC, SIGLIP_STATISTIC)
 
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
         # SigLIP was trained on texts padded to full length, with no attention mask.
@@ -47,21 +53,11 @@ class Siglip(nn.Module):
         return functional.normalize(pooled.float(), dim=-1)
 
 
-class Clip(nn.Module):
-    """Likewise, for CLIP and OpenCLIP weights in transformers' layout."""
+class Clip(_ImageText):
+    """For OpenCLIP's weights too."""
 
     def __init__(self, name: str) -> None:
-        from transformers import AutoTokenizer
-
-        super().__init__()
-        self.model = load_pretrained("CLIPModel", name)
-        self.tokenizer = AutoTokenizer.from_pretrained(name)
-
-    def embed_clips(self, clips: Tensor) -> Tensor:
-        side = self.model.config.vision_config.image_size
-        pixels = resize(normalise(clips.flatten(0, 1), CLIP_MEAN, CLIP_STD), (side, side))
-        frames = self.model.get_image_features(pixels).pooler_output
-        return _mean_direction(frames.unflatten(0, clips.shape[:2]))
+        super().__init__("CLIPModel", name, CLIP_MEAN, CLIP_STD)
 
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
         length = self.model.config.text_config.max_position_embeddings

@@ -15,7 +15,7 @@ from sta_core.encoders.protocols import JointEncoder
 from sta_core.scenes.numbering import nearest_of
 from sta_core.scenes.tables import unpack
 from sta_core.settings.models import EGOVLP, EncoderSettings
-from sta_core.training.devices import inference
+from sta_core.training.feeding import answers
 from sta_core.video.archive import Archive
 
 FRAMES_AT_ONCE = 64
@@ -29,11 +29,10 @@ def embed_masklets(
     settings: EncoderSettings,
 ) -> tuple[dict[str, Any], int]:
     """The REGIONS rows of one stretch's masklets, and their vectors' width."""
-    clips, found = _clips(archive, masklets, settings), []
+    clips = _clips(archive, masklets, settings)
     at_once = max(FRAMES_AT_ONCE // (settings.frames if settings.model == EGOVLP else 1), 1)
-    with inference(encoder) as put:
-        while batch := list(islice(clips, at_once)):
-            found.append(encoder.embed_clips(put(np.stack(batch))).half())
+    batches = ([np.stack([first, *islice(clips, at_once - 1)])] for first in clips)
+    found = [vectors.half() for vectors in answers(encoder, encoder.embed_clips, batches)]
     vectors = torch.cat(found).cpu().numpy() if found else np.empty((0, 0), np.float16)
     by_frame = np.split(vectors, masklets["masklets"].list.len().cum_sum().to_list()[:-1])
     return {
