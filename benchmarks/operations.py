@@ -20,13 +20,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 import psutil
+from dask.system import CPU_COUNT
 
 from benchmarks.footage import FOLDER
 from sta_core.datasets.folder import ingest_videos
 from sta_core.datasets.manifest import Manifest
 from sta_core.store import files
 from sta_core.video import read_frames
-from sta_flows.workers import worker_count
 from tests.helpers import TINY, inline, write_video
 from tests.processes import prefect_server, started, workers_of
 from tests.s3 import BUCKET, WEED, S3Server
@@ -78,7 +78,7 @@ def uneven() -> dict[str, Any]:
     ingest_videos(_uneven_videos()).save(manifest := str(HOME / "uneven-manifest"))
     result = _sta_run(_fresh_store("uneven"), manifest)
     stages = {name: t for name, t in result["stages"].items() if name not in DRIVER_STAGES}
-    busy = {name: t["cpu_seconds"] / worker_count(0) / t["seconds"] for name, t in stages.items()}
+    busy = {name: t["cpu_seconds"] / CPU_COUNT / t["seconds"] for name, t in stages.items()}
     return {**_overhead(result), "busy": busy}
 
 
@@ -93,15 +93,17 @@ def overhead() -> dict[str, Any]:
 
 
 def _overhead(result: dict[str, Any]) -> dict[str, Any]:
-    """The ideal run has no gaps: its workers share the jobs' own CPU time evenly.
+    """The ideal run has no gaps: the cores share the jobs' own CPU time evenly.
 
     So `overhead` also counts planning, waiting for the disk and uneven shares against it. A job's
     time is its process's, so that of the workers' event loops is taken out.
     """
     stages = result["stages"]
     shared = sum(t["cpu_seconds"] for name, t in stages.items() if name not in DRIVER_STAGES)
-    alone = sum(t["seconds"] for name, t in stages.items() if name in DRIVER_STAGES)
-    ideal = (shared - result["event_loop_seconds"]) / worker_count(0) + alone
+    alone = sum(
+        min(t["seconds"], t["cpu_seconds"]) for name, t in stages.items() if name in DRIVER_STAGES
+    )
+    ideal = (shared - result["event_loop_seconds"]) / CPU_COUNT + alone
     return {**result, "ideal_seconds": ideal, "overhead": 1 - ideal / result["seconds"]}
 
 

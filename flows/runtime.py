@@ -1,6 +1,7 @@
 """Run a request on a Dask cluster, and as a Prefect flow where there is a server to tell."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,9 @@ def has_prefect_server() -> bool:
     """A temporary one would take longer to start than many runs take, and nobody would see it."""
     # Prefect takes over a second to import, so it is asked only where it could have been set up.
     profiles = Path(os.environ.get("PREFECT_HOME") or Path.home() / ".prefect", "profiles.toml")
-    is_named = not PREFECT_VARIABLES.isdisjoint(map(str.upper, os.environ))
+    is_named = "prefect" in sys.modules or not PREFECT_VARIABLES.isdisjoint(
+        map(str.upper, os.environ)
+    )
     if not (is_named or any(map(os.path.exists, (str(profiles), *PREFECT_FILES)))):
         return False
     from prefect.settings import get_current_settings

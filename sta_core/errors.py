@@ -25,6 +25,10 @@ class BadVideos(StaError):
     causes: Mapping[str, str]
 
 
+class SharedFault(StaError):
+    """A fault of what all videos need, such as weights. No video is blamed, and the run stops."""
+
+
 class _ValidationError(Protocol):
     def errors(self) -> Sequence[Any]: ...
 
@@ -60,6 +64,16 @@ def noting(faults: list[str]) -> Iterator[None]:
         yield
     except StaError as error:
         faults.append(str(error).replace("\n", "\n  "))
+
+
+@contextmanager
+def blaming_no_video() -> Iterator[None]:
+    try:
+        yield
+    except StaError as error:
+        raise SharedFault(str(error)) from error
+    except Exception as error:
+        raise SharedFault(f"{type(error).__name__}: {error}") from error
 
 
 def invalid(subject: str, error: _ValidationError) -> StaError:

@@ -10,6 +10,7 @@ import polars as pl
 
 from sta_core.affordances.database import Database, write_database
 from sta_core.affordances.moments import describe_moments
+from sta_core.errors import blaming_no_video
 from sta_core.report.pictures import jpeg
 from sta_core.settings.models import EncoderSettings
 from sta_core.settings.pipeline import Settings
@@ -77,7 +78,7 @@ def descriptor_jobs(
 
 def database_job(space: Workspace, encoder: Encoder, descriptors: list[Job]) -> Job:
     classes, urls = space.manifest.classes, [job.url for job in descriptors]
-    missing = sorted(space.skipped)
+    missing = sorted(space.skipped.keys() & space.manifest.videos_of("train"))
 
     def work(url: str) -> None:
         # Two clips of one recording each number their zones from 0.
@@ -136,7 +137,9 @@ def _describe(
 def _memory(database: Database, device: str) -> "Memory":
     from sta_core.affordances.memory import COLUMNS, Memory
 
-    return Memory(DATABASE.read(database.url, COLUMNS), database.classes, on_gpu=device != "cpu")
+    with blaming_no_video():
+        zones = DATABASE.read(database.url, COLUMNS)
+        return Memory(zones, database.classes, on_gpu=device != "cpu")
 
 
 def _recall(

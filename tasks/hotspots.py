@@ -22,7 +22,7 @@ from sta_core.video.views import hands_view
 from sta_tasks.jobs import Job, Place, keyed_job, shard_job
 from sta_tasks.workspace import Workspace
 
-VERSION = 2
+VERSION, FUTURES_VERSION = 1, 2
 
 
 class Future(NamedTuple):
@@ -97,7 +97,7 @@ def future_jobs(
     for clips, found, future, ahead, own in zip(
         views, hands, later.views, later_hands, later.targets, strict=True
     ):
-        key = (VERSION, read, clips.key, found.key, future.key, ahead.key, table_key(own))
+        key = (FUTURES_VERSION, read, clips.key, found.key, future.key, ahead.key, table_key(own))
         work = partial(_label, settings, clips, found.url, future, ahead.url, own)
         jobs.append(shard_job(f"{space.store}/futures", key, work, clips.shard))
     return jobs

@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Any, Literal
 
 from sta_core.credentials import redacted
-from sta_core.errors import StaError, raise_bad_videos, raise_faults
+from sta_core.errors import SharedFault, StaError, raise_bad_videos, raise_faults
 from sta_core.progress import progress
 from sta_core.store.faults import Outage, patiently
 from sta_core.store.keys import key_in, keyed_url
@@ -98,7 +98,7 @@ def attempt(jobs: Sequence[Job]) -> Outcome:
     for place, job in enumerate(jobs):
         try:
             patiently(job.work)
-        except Outage:
+        except (Outage, SharedFault):
             raise
         except StaError as error:
             causes[place] = str(error)
@@ -193,9 +193,7 @@ class Runner:
         # So that `sta gc` keeps this stage's files even if the run is killed in it.
         self.save()
         tally, failed = self.stages[stage], self._causes(stage, jobs, place)
-        # What fails every job alike, such as damaged weights, is no video's fault.
-        is_common = len(failed) == len(jobs) > 1 and len(set(failed.values())) == 1
-        if not is_common and (pieces := [piece for job in failed for piece in job.pieces]):
+        if pieces := [piece for job in failed for piece in job.pieces]:
             failed = {job: cause for job, cause in failed.items() if not job.pieces}
             failed |= self._causes(stage, pieces, place)
         made = self.ledger.sound(missing, fresh=True)

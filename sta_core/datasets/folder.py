@@ -67,7 +67,10 @@ def ingest_videos(
     videos, unreadable = probe_readable(found, reuse)
     if not skip_unreadable or videos.is_empty():
         faults += unreadable.values()
+    lost = []
     if labels:
+        split = pl.col("split").str.to_lowercase().fill_null("train")
+        lost = rows.filter(pl.col("video").is_in(list(unreadable))).select("video", split).rows()
         rows = _place(
             rows.join(videos, on="video", how="semi", maintain_order="left"), videos, faults
         )
@@ -83,7 +86,10 @@ def ingest_videos(
     tables = {"labels": labels, "narrations": narrations, "classes": classes}
     origin = {name: files.absolute(url) for name, url in tables.items() if url}
     return replace(
-        manifest, origin={"source": source, "every": every, **origin}, unreadable=unreadable
+        manifest,
+        origin={"source": source, "every": every, **origin},
+        unreadable=unreadable,
+        unreadable_splits=lost,
     )
 
 

@@ -4,7 +4,7 @@ Frames are 0-based in presentation order, boxes are x1, y1, x2, y2 in full-resol
 class ids start at 0 without background, and times are seconds.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -106,6 +106,8 @@ class Manifest:
     counts: dict[str, int] = field(default_factory=dict)
     origin: dict[str, Any] = field(default_factory=dict)
     unreadable: dict[str, str] = field(default_factory=dict)
+    # Pairs of such a video and a split that it has rows in.
+    unreadable_splits: Sequence[tuple[str, str]] = ()
 
     def splits(self) -> dict[str, int]:
         return dict(sorted(self.samples["split"].value_counts().iter_rows()))
@@ -136,7 +138,13 @@ class Manifest:
 
     def with_val_in_train(self) -> "Manifest":
         split = pl.col("split").replace("val", "train")
-        return replace(self, samples=self.samples.with_columns(split))
+        lost = [(video, "train" if own == "val" else own) for video, own in self.unreadable_splits]
+        return replace(self, samples=self.samples.with_columns(split), unreadable_splits=lost)
+
+    def videos_of(self, split: str) -> set[str]:
+        """The unreadable ones too."""
+        lost = (video for video, own in self.unreadable_splits if own == split)
+        return {*self.samples_of(split)["video"], *lost}
 
     def save(self, folder: str) -> None:
         for table in TABLES:

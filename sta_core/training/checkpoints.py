@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from sta_core.classes import Classes, Pairs
-from sta_core.errors import StaError, raise_faults
+from sta_core.errors import StaError, blaming_no_video, raise_faults
 from sta_core.store.files import read_bytes, write_bytes
 from sta_core.store.weights import FORMAT_VERSION, HEADER_KEY, Weights
 from sta_core.training.devices import pick_device
@@ -88,7 +88,8 @@ def load_once(weights: Weights[Any], device: str, load: Callable[[], M], form: s
     with _loading:
         if key not in _loaded:
             _loaded.clear()
-            _loaded[key] = load().to(pick_device(device)).eval()
+            with blaming_no_video():
+                _loaded[key] = load().to(pick_device(device)).eval()
         return _loaded[key]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sta_core.errors import StaError
+from sta_core.errors import SharedFault
 from sta_core.training.devices import device_of, inference
 
 log = logging.getLogger(__name__)
@@ -97,7 +97,7 @@ def answers(
                     found = answer(*(to_device(part[done : done + size]) for part in batch))
             except torch.OutOfMemoryError:
                 if size == 1:
-                    raise StaError(
+                    raise SharedFault(
                         "The GPU has too little free memory for one sample. "
                         "Stop what else uses it, or set device=cpu."
                     ) from None

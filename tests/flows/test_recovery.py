@@ -9,8 +9,10 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from sta_core.affordances.database import read_database
+from sta_core.datasets.folder import ingest_videos
 from sta_core.datasets.manifest import Manifest
-from sta_core.errors import StaError
+from sta_core.errors import SharedFault, StaError
 from sta_core.evaluation import check
 from sta_core.store.schemas import PREDICTIONS
 from sta_flows import printing
@@ -94,15 +96,52 @@ def test_a_job_of_several_videos_fails_only_for_the_bad_one(library, monkeypatch
     assert predictions_of(result).equals(expected.filter(~pl.col("uid").str.starts_with("v1")))
 
 
-def test_a_fault_that_every_job_has_is_blamed_on_no_video(tmp_path):
-    def failing():
-        raise StaError("the weights are damaged")
+def test_a_rerun_of_only_the_failed_jobs_names_their_video_again(tmp_path):
+    def job(*videos):
+        urls = tuple(str(tmp_path / video) for video in videos)
 
-    urls = [str(tmp_path / name) for name in "ab"]
-    jobs = [Job((url,), failing, pieces=(Job((url,), failing, "video"),)) for url in urls]
-    with pytest.raises(StaError) as error:
-        Runner().run("stage", jobs)
-    assert error.value.details["faults"] == ["the weights are damaged"]
+        def work():
+            if any(video.startswith("bad") for video in videos):
+                raise StaError("it is odd")
+            for url in urls:
+                Path(url).touch()
+
+        if len(videos) == 1:
+            return Job(urls, work, videos[0][:3])
+        return Job(urls, work, pieces=tuple(map(job, videos)))
+
+    for _ in range(2):
+        with pytest.raises(StaError) as error:
+            Runner().run("stage", [job("a", "bad1"), job("bad2", "b"), job("c", "d")])
+        assert error.value.causes == {"bad": "it is odd"}
+    assert sorted(os.listdir(tmp_path)) == ["a", "b", "c", "d"]
+
+
+@pytest.mark.parametrize("pattern", ["weights/hands/*.safetensors", "database/*.parquet"])
+def test_damaged_models_are_not_blamed_on_a_new_video(library, pattern):
+    library.run()
+    library.write("v3", 3)
+    library.ingest()
+    # Under a new name, this process does not have the database in memory.
+    library.store = library.store.rename(library.store.with_name("renamed"))
+    flip(damaged := next(library.store.glob(pattern)))
+    with pytest.raises(SharedFault, match=damaged.name):
+        library.run("allow_incomplete=true")
+
+
+def test_only_training_videos_count_as_lacking_from_a_database(library, tmp_path):
+    splits = ("train", "train", "val")
+    rows = (f"v{n},30,{split},8,8,40,40,cup,take,1\n" for n, split in enumerate(splits))
+    (labels := tmp_path / "labels.csv").write_text(
+        "video,frame,split,x1,y1,x2,y2,noun,verb,ttc\n" + "".join(rows)
+    )
+    ingest_videos(str(library.videos), labels=str(labels)).save(str(library.manifest))
+    for name in ("v1", "v2"):
+        (library.videos / f"{name}.mp4").write_bytes(b"half an upload")
+    for with_val, expected in (("false", ("v1",)), ("true", ("v1", "v2"))):
+        settings = ("rescan=true", "allow_incomplete=true", f"train.with_val={with_val}")
+        url = library.run(*settings, command="rebuild")["outputs"]["database"]
+        assert read_database(url).missing == expected
 
 
 def test_runs_say_that_their_database_lacks_a_video(tiny_demo, store, tmp_path, caplog):
