@@ -18,10 +18,12 @@ ROWS = {
     "C5 frame-guided, dual": (),
 }
 MAIN_ROWS = ("C5", "B1", "A1")
+# For every row. A tower that starts from nothing is slow to find the hand's speed in half a second.
+CLIP = ("clip_frames=4", "clip_seconds=1.2")
 
 
 def settings_of(row: str) -> list[str]:
-    return [f"staformer.{setting}" for setting in ROWS[row]]
+    return [f"staformer.{setting}" for setting in (*CLIP, *ROWS[row])]
 
 
 def score(row: str, seed: int) -> dict[str, float]:

@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -101,6 +102,8 @@ def _commands(source: str, folder: str, video: str, outputs: dict[str, str]) -> 
     yield from map(flow, ("rebuild", "run", "run again", "doctor", "hotspots", "tune"))
     yield flow("submit", more=("split=val", "fusion.guesses=4"))
     yield flow("report", video=f"world1-{SEED}-val-000")
+    for verb in ("status", "gc"):
+        yield Command(verb, (verb, "--store", store), partial(getattr(api, verb), store))
     yield from map(scoring, ("evaluate", "check"))
     yield single("zones", f"weights.zones={outputs['zones']}")
     yield single("hands")
