@@ -1,7 +1,8 @@
 """Whole runs through the command line, on 2,000 tiny generated videos with the smallest models.
 
 `idle` and `idle-s3` time a run that has nothing to do. `overhead` is a long run under a
-Prefect server. `uneven` has one long video among short ones. `start` reruns one quick job.
+Prefect server, and `pool` the same without Prefect or Dask. `uneven` has one long video among
+short ones. `start` reruns one quick job.
 """
 
 import json
@@ -27,13 +28,16 @@ from sta_core.datasets.folder import ingest_videos
 from sta_core.datasets.manifest import Manifest
 from sta_core.store import files
 from sta_core.video import read_frames
-from tests.helpers import TINY, inline, write_video
+from sta_flows.workers import THREAD_VARIABLES, worker_count
+from tests.helpers import ROOT, TINY, inline, write_video
 from tests.processes import prefect_server, started, workers_of
 from tests.s3 import BUCKET, WEED, S3Server
 
 HOME = FOLDER / "operations"
 VIDEOS, FRAMES = 2000, 45
 QUICKLY = {"preset": "ultrafast", "g": "60"}
+# A sample at every frame, predicted twice, keeps two cores busy for over ten minutes.
+LONG_RUN = ("candidates.flip=true",)
 DRIVER_STAGES = ("predictions", "metrics", "submission", "support", "report")
 
 
@@ -44,6 +48,7 @@ def run(*cases: str) -> dict[str, Any]:
         "idle-s3": idle_s3,
         "uneven": uneven,
         "overhead": overhead,
+        "pool": pool,
     }
     return {case: offered[case]() for case in cases or offered}
 
@@ -83,13 +88,24 @@ def uneven() -> dict[str, Any]:
 
 
 def overhead() -> dict[str, Any]:
-    """A sample at every frame, predicted twice, keeps two cores busy for over ten minutes."""
-    ingest_videos(_videos(), 1 / 30, reuse=str(HOME / "manifest")).save(
-        manifest := str(HOME / "dense-manifest")
-    )
+    store, manifest = _fresh_store("overhead"), _dense_manifest()
     with TemporaryDirectory() as home, prefect_server(home) as url:
-        store = _fresh_store("overhead")
-        return _overhead(_sta_run(store, manifest, "candidates.flip=true", PREFECT_API_URL=url))
+        return _overhead(_sta_run(store, manifest, *LONG_RUN, PREFECT_API_URL=url))
+
+
+def pool() -> dict[str, Any]:
+    """What `overhead` would be without Prefect and Dask."""
+    places, workers = (_fresh_store("overhead"), _dense_manifest()), worker_count(0)
+    threads = json.dumps(dict.fromkeys(THREAD_VARIABLES, str(CPU_COUNT // workers)))
+    arguments = ("-m", "benchmarks.pool", *places, workers, threads, *TINY, *LONG_RUN)
+    result = _measured("python", *arguments, PYTHONPATH=str(ROOT))
+    return _overhead({**result, "event_loop_seconds": 0})
+
+
+def _dense_manifest() -> str:
+    manifest = ingest_videos(_videos(), 1 / 30, reuse=str(HOME / "manifest"))
+    manifest.save(url := str(HOME / "dense-manifest"))
+    return url
 
 
 def _overhead(result: dict[str, Any]) -> dict[str, Any]:
@@ -122,8 +138,12 @@ def _idle(store: str, manifest: str) -> dict[str, Any]:
 
 def _sta_run(store: str, manifest: str, *settings: str, **variables: str) -> dict[str, Any]:
     arguments = ("run", *TINY, *settings, "--manifest", manifest, "--store", store, "--json")
+    return _measured("sta", *arguments, **variables)
+
+
+def _measured(*command: Any, **variables: str) -> dict[str, Any]:
     began, peak, loops = time.perf_counter(), 0, dict[int, float]()
-    with TemporaryDirectory() as cwd, started("sta", *arguments, cwd=cwd, **variables) as process:
+    with TemporaryDirectory() as cwd, started(*command, cwd=cwd, **variables) as process:
         driver = psutil.Process(process.pid)
         for tick in takewhile(lambda _: process.poll() is None, count(1)):
             peak = max(peak, driver.memory_info().rss)

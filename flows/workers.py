@@ -35,6 +35,8 @@ THREAD_VARIABLES = (
     "OPENCV_FOR_THREADS_NUM",
     "POLARS_MAX_THREADS",
 )
+# Dask runs jobs in a thread. glibc would give that a heap of its own, which takes more page faults.
+ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 
 
 def join(address: str, *settings: str) -> None:
@@ -86,7 +88,7 @@ def running(
     Stages do not overlap, and a video is decoded on one thread, so no two of them fight for one.
     """
     loop, nannies = LoopRunner(), list[Nanny]()
-    before = {name: os.environ.get(name) for name in (*THREAD_VARIABLES, "TMPDIR")}
+    before = {name: os.environ.get(name) for name in (*THREAD_VARIABLES, *ONE_HEAP, "TMPDIR")}
 
     async def start(scratch: str) -> None:
         nannies.extend(
@@ -103,7 +105,7 @@ def running(
         loop.start()
         try:
             with dask.config.set(
-                {"distributed.nanny.pre-spawn-environ": variables | {"TMPDIR": scratch}}
+                {"distributed.nanny.pre-spawn-environ": variables | ONE_HEAP | {"TMPDIR": scratch}}
             ):
                 try:
                     loop.run_sync(start, scratch)
