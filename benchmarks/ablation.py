@@ -19,15 +19,15 @@ ROWS = {
 }
 MAIN_ROWS = ("C5", "B1", "A1")
 # For every row. A tower that starts from nothing is slow to find the hand's speed in half a second.
-CLIP = ("clip_frames=4", "clip_seconds=1.2")
+CLIP = ("staformer.clip_frames=4", "staformer.clip_seconds=1.2")
 
 
 def settings_of(row: str) -> list[str]:
-    return [f"staformer.{setting}" for setting in (*CLIP, *ROWS[row])]
+    return [f"staformer.{setting}" for setting in ROWS[row]]
 
 
 def score(row: str, seed: int) -> dict[str, float]:
-    settings = (*MODEL_ALONE, *settings_of(row))
+    settings = (*MODEL_ALONE, *CLIP, *settings_of(row))
     return flow("run", seed, *settings, "paper", trained("staformer", seed, *settings))["metrics"][
         "model"
     ]
