@@ -35,9 +35,7 @@ def write_film(
     width = min(max(video.file_size[0] // 2 * 2, NARROWEST), WIDEST)
     height = max(round(width * video.height / video.width / 2) * 2, 2)
     convert, scale = Converter("rgb24", (height, width)), width / video.width
-    best = best_objects(
-        predictions.filter(pl.col("uid").is_in(samples["uid"].implode())), OBJECTS_SHOWN
-    )
+    best = best_objects(predictions, OBJECTS_SHOWN)
     guesses, truths = (rows.partition_by("uid", as_dict=True) for rows in (best, labels))
     with files.writing(url) as partial, av.open(str(partial), "w", format="mp4") as container:
         rate = Fraction(fps).limit_denominator(1001)
