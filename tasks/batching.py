@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sta_tasks.jobs import Job
 
-# A task costs about a fiftieth of a second, and progress is known only when one ends.
+# A task costs a round trip through the scheduler, and progress is known only when one ends.
 SHORTEST_SECONDS, LONGEST_SECONDS = 0.5, 30.0
 MOST_JOBS = 256
 

@@ -1,6 +1,6 @@
 """Run each stage as a Prefect task, so that the server shows it.
 
-A task for each batch would cost the worker and the server a third of a second.
+A task for each batch would have every worker import Prefect, and call its server.
 """
 
 from contextlib import suppress
