@@ -19,12 +19,9 @@ class PoolRunner(Runner):
         super().__init__()
         self.pool, self.workers = pool, workers
 
-    def execute(
+    def distribute(
         self, stage: str, jobs: list[Job], place: Place
     ) -> Iterator[tuple[Sequence[Job], Outcome]]:
-        if place == "driver":
-            yield from super().execute(stage, jobs, place)
-            return
         backlog, running = Backlog(jobs), dict[Future[Outcome], list[Job]]()
         while backlog or running:
             while backlog and len(running) < 2 * self.workers:

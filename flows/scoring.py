@@ -12,6 +12,9 @@ from sta_tasks.fusion import Sources, fusion_jobs
 from sta_tasks.jobs import Job, Runner
 from sta_tasks.workspace import Workspace
 
+# Samples, over all variants. Workers take about as long to start as these take to fuse.
+MOST_FUSED_AT_HOME = 4000
+
 
 def gather(
     space: Workspace,
@@ -23,11 +26,13 @@ def gather(
 ) -> dict[str, Job]:
     """Each variant's predictions, in one table. It answers for `uids`, or else for its shards'."""
     fused = {name: fusion_jobs(space, sources) for name, sources in variants.items()}
-    runner.run("fusion", [job for jobs in fused.values() for job in jobs])
+    jobs = [job for own in fused.values() for job in own]
+    is_brief = sum(job.size for job in jobs) <= MOST_FUSED_AT_HOME
+    runner.run("fusion", jobs, "driver" if is_brief else "worker")
     space.require_whole("submission")
     tables = {
-        name: results.predictions_job(space, uids or variants[name].uids, jobs, classes, trained_on)
-        for name, jobs in fused.items()
+        name: results.predictions_job(space, uids or variants[name].uids, own, classes, trained_on)
+        for name, own in fused.items()
     }
     runner.run("predictions", list(tables.values()), "driver")
     return tables

@@ -112,7 +112,7 @@ def attempt(jobs: Sequence[Job]) -> Outcome:
 
 
 class Runner:
-    """Runs jobs in this process. A subclass sends them elsewhere by overriding `execute`."""
+    """Runs jobs in this process. A subclass sends them elsewhere by overriding `distribute`."""
 
     def __init__(self) -> None:
         self.stages: dict[str, Tally] = {}
@@ -156,8 +156,12 @@ class Runner:
         self, stage: str, jobs: list[Job], place: Place
     ) -> Iterator[tuple[Sequence[Job], Outcome]]:
         """Batches of jobs as they end."""
-        for job in jobs:
-            yield [job], attempt([job])
+        return _one_by_one(jobs) if place == "driver" else self.distribute(stage, jobs, place)
+
+    def distribute(
+        self, stage: str, jobs: list[Job], place: Place
+    ) -> Iterator[tuple[Sequence[Job], Outcome]]:
+        return _one_by_one(jobs)
 
     def reopen(self, error: StaError) -> bool:
         """Whether `error` came of damaged or vanished outputs, which another pass will make again.
@@ -230,6 +234,10 @@ class Runner:
         if self.recorder:
             failures = [failure._asdict() for failure in self.failures]
             self.recorder.note(stages=self.tallies(), progress=progress, failures=failures)
+
+
+def _one_by_one(jobs: list[Job]) -> Iterator[tuple[Sequence[Job], Outcome]]:
+    return (([job], attempt([job])) for job in jobs)
 
 
 def _raise_failures(subject: str, failures: list[Failure]) -> None:

@@ -73,21 +73,18 @@ class ClusterRunner(Runner):
         super().__init__()
         self.workers = workers
 
-    def execute(
+    def distribute(
         self, stage: str, jobs: list[Job], place: Place
     ) -> Iterator[tuple[Sequence[Job], Outcome]]:
-        if place == "driver":
-            yield from super().execute(stage, jobs, place)
-            return
         try:
-            yield from self._distribute(stage, jobs, place)
+            yield from self._submit(stage, jobs, place)
         except (CancelledError, CommClosedError, ConnectionError) as error:
             raise StaError(
                 f"The Dask scheduler was lost in the {stage} stage ({error}). "
                 "What was finished is kept."
             ) from None
 
-    def _distribute(
+    def _submit(
         self, stage: str, jobs: list[Job], place: Place
     ) -> Iterator[tuple[Sequence[Job], Outcome]]:
         client, backlog = self.workers.client_for(place), Backlog(jobs)

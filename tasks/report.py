@@ -1,11 +1,11 @@
 """The report stage: one HTML page for a run."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from sta_core.classes import Classes
@@ -17,13 +17,14 @@ from sta_core.settings.pipeline import FusionSettings
 from sta_core.store import files
 from sta_core.store.keys import key_in, table_key
 from sta_core.store.schemas import DATABASE, DETECTIONS, PREDICTIONS, SUPPORT
-from sta_core.video import read_frames
+from sta_core.video.decode import Converter, decode
 from sta_core.video.shards import Clips
 from sta_tasks.fusion import Sources
 from sta_tasks.jobs import Job, Runner, Tally, keyed_job
 
 VERSION = 1
 STILL_WIDTH, ZONES_LISTED, ZONES_A_CARD, FAILURES_LISTED = 560, 90, 6, 200
+STILL_READERS = 8
 SUPPORT_COLUMNS = ("uid", "by", "video", "zone", "similarity", "weight")
 
 
@@ -89,14 +90,21 @@ class Report:
 
     def _cards(self, uids: pl.Series) -> dict[str, dict[str, Any]]:
         wanted, cards, is_shown = set(uids), {}, pl.col("uid").is_in(uids.implode())
+        shown = {
+            index: rows
+            for index, shard in enumerate(self.sources.shards)
+            if (rows := [row for row, uid in enumerate(shard.uids) if uid in wanted])
+        }
+        # FFmpeg and OpenCV release the GIL.
+        with ThreadPoolExecutor(STILL_READERS) as pool:
+            stills = list(pool.map(self._stills, shown, shown.values()))
         predictions = PREDICTIONS.read(self.predictions, where=is_shown)
         support = SUPPORT.read(self.support, SUPPORT_COLUMNS, is_shown) if self.database else None
-        for index, shard in enumerate(self.sources.shards):
-            if not (rows := [row for row, uid in enumerate(shard.uids) if uid in wanted]):
-                continue
+        for (index, rows), pictures in zip(shown.items(), stills, strict=True):
+            shard = self.sources.shards[index]
             candidates, context = self.sources.source_of(index).read(None)
             hands = DETECTIONS.read(self.hands[index].url) if self.hands else None
-            for row, still in zip(rows, self._stills(index, rows), strict=True):
+            for row, still in zip(rows, pictures, strict=True):
                 own = pl.col("uid") == (uid := shard.uids[row])
                 sure = (pl.col("frame") == shard.frames[row]) & (
                     pl.col("score") >= self.least_hand_score
@@ -110,17 +118,24 @@ class Report:
                     context,
                 )
                 cards[uid] = gallery.explain(evidence, self.classes, self.settings) | {
-                    "still": jpeg(still, min(STILL_WIDTH, shard.video.width), shard.video.extent),
+                    "still": still,
                     "zones": [] if support is None else self._nearest_of(support.filter(own)),
                 }
         return cards
 
-    def _stills(self, index: int, rows: list[int]) -> list[np.ndarray]:
-        """Stored ones spare a seek in the video, unless they are too small to look at."""
+    def _stills(self, index: int, rows: list[int]) -> list[bytes]:
+        """As JPEGs. Stored ones spare a seek in the video, unless they are too small to look at."""
         shard = self.sources.shards[index]
+        video, frames = shard.video, shard.frames[rows].tolist()
+        width = min(STILL_WIDTH, video.width)
         if self.stills and self.stills[index].archive.shape[1] >= STILL_WIDTH:
-            return [self.stills[index].read(row)[0] for row in rows]
-        return list(read_frames(shard.video.url, shard.frames[rows]))
+            return [jpeg(self.stills[index].read(row)[0], width, video.extent) for row in rows]
+        convert = Converter("rgb24")
+        found = {
+            number: jpeg(convert(frame), width, video.extent)
+            for number, frame in decode(video.url, sorted(set(frames)))
+        }
+        return [found[number] for number in frames]
 
     @cached_property
     def _zones(self) -> pl.DataFrame:

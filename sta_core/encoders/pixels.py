@@ -19,8 +19,9 @@ def normalise(
     std: tuple[float, ...] = IMAGENET_STD,
 ) -> Tensor:
     """uint8 [..., H, W, 3] to float [..., 3, H, W]."""
-    offset, spread = _statistics(mean, std, frames.device)
-    return (frames - offset).div_(spread).movedim(-1, -3)
+    # By whole rows: a CPU cannot vectorise a loop over three channels.
+    offset, spread = _statistics(mean, std, frames.shape[-2], frames.device)
+    return (frames.flatten(-2) - offset).div_(spread).unflatten(-1, (-1, 3)).movedim(-1, -3)
 
 
 def resize(pixels: Tensor, shape: tuple[int, int], antialias: bool = True) -> Tensor:
@@ -39,5 +40,7 @@ def middle(frames: Frames, side: int) -> Frames:
 
 
 @constant
-def _statistics(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device) -> Tensor:
-    return torch.tensor([mean, std], device=device) * 255.0
+def _statistics(
+    mean: tuple[float, ...], std: tuple[float, ...], width: int, device: torch.device
+) -> Tensor:
+    return (torch.tensor([mean, std], device=device) * 255.0).repeat(1, width)

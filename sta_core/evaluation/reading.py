@@ -12,11 +12,10 @@ import polars as pl
 
 from sta_core.errors import StaError
 from sta_core.evaluation.submission import CHALLENGE, submission_text
+from sta_core.evaluation.well_formed import FIELDS, MAX_ID, read_well_formed
 from sta_core.store.schemas import PREDICTIONS
 
-FIELDS = ("box", "noun_category_id", "verb_category_id", "time_to_contact", "score")
 NUMBERS = {int, float}
-MAX_ID = 2**53
 
 
 @dataclass
@@ -62,7 +61,18 @@ class _Parser:
 
 def read_submission(url: str, version: str) -> Submission:
     """`url` is a JSON or a ZIP. `version` is the one that it should declare."""
-    data, parser, submission = submission_text(url), _Parser(), Submission()
+    data = submission_text(url)
+    if sound := read_well_formed(data, version):
+        counts, values = sound
+        uids, sizes = list(counts), np.array(list(counts.values()), np.int64)
+        numbers = np.repeat(np.arange(len(uids)), sizes)
+        places = np.arange(len(numbers)) - (sizes.cumsum() - sizes)[numbers]
+        return Submission(uids, _table(uids, numbers, places, values))
+    return _read_with_faults(url, data, version)
+
+
+def _read_with_faults(url: str, data: bytes, version: str) -> Submission:
+    parser, submission = _Parser(), Submission()
     if data.startswith(codecs.BOM_UTF8):
         submission.refusals.append("the file starts with a byte-order mark")
     try:
@@ -99,10 +109,15 @@ def _read_results(results: dict[str, Any], parser: _Parser, submission: Submissi
             index.extend((number, place, entry))
     numbers, places, rows = np.array(index, np.int64).reshape(-1, 3).T
     values = np.array(parser.values).reshape(-1, 8)[rows]
+    submission.predictions = _table(submission.uids, numbers, places, values)
+
+
+def _table(
+    uids: list[str], numbers: np.ndarray, places: np.ndarray, values: np.ndarray
+) -> pl.DataFrame:
     columns = dict(zip(list(PREDICTIONS.columns)[1:], values.T, strict=True))
-    uids = pl.Series(submission.uids, dtype=pl.String).gather(numbers)
-    table = pl.DataFrame({"uid": uids, **columns, "place": places})
-    submission.predictions = table.cast(PREDICTIONS.types)
+    owners = pl.Series(uids, dtype=pl.String).gather(numbers)
+    return pl.DataFrame({"uid": owners, **columns, "place": places}).cast(PREDICTIONS.types)
 
 
 def _diagnose(entry: Any, where: str, submission: Submission) -> bool:

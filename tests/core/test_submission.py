@@ -4,13 +4,14 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sta_core.classes import Classes
 from sta_core.errors import StaError
 from sta_core.evaluation import check, evaluate
 from sta_core.evaluation.submission import write_submission, write_zip
+from sta_core.evaluation.well_formed import read_well_formed
 from sta_core.store import files
 from sta_core.store.schemas import PREDICTIONS
 from tests.helpers import dump, prediction_table, sta_json
@@ -171,3 +172,58 @@ def test_a_run_on_other_samples_is_not_scored(tmp_path, annotations):
     PREDICTIONS.write(url, table, {"empty": [B], "classes": Classes(("pan", "cup"), CLASSES.verbs)})
     with pytest.raises(StaError, match="different classes"):
         evaluate(url, annotations)
+
+
+SOUND_NUMBERS = ["0.5", "1e2", "-0.0", "1E-320", "0.1000000000000000055511151231257827"]
+ODD_NUMBERS = ["1", "-0", "1" * 25, "1" * 400, "1e999", "NaN", "true", "null", '"1.0"', "01.0"]
+
+
+@st.composite
+def submission_texts(draw):
+    """Most are sound. The others have a rare number, key or uid."""
+
+    def usually(usual, rare):
+        return draw(st.sampled_from(usual if draw(st.integers(0, 40)) else rare))
+
+    def prediction():
+        box = ",".join(usually([*SOUND_NUMBERS, "7"], ODD_NUMBERS) for _ in range(4))
+        ids, floats = (["0", "12", "-1"], [*ODD_NUMBERS, "1.0"]), (SOUND_NUMBERS, ODD_NUMBERS)
+        values = [f"[{box}]", *(usually(*kind) for kind in (ids, ids, floats, floats))]
+        pairs = [f'"{name}": {value}' for name, value in zip(HIT, values, strict=True)]
+        pairs += usually([[]], [['"score": 0.25'], ['"note": 1']])
+        return f"{{{','.join(draw(st.permutations(pairs)))}}}"
+
+    uids = [usually([f"v_{n}"], ["v_0", r"\"", "é"]) for n in range(draw(st.integers(0, 3)))]
+    lists = (
+        f'"{u}": [{",".join(prediction() for _ in range(draw(st.integers(0, 3))))}]' for u in uids
+    )
+    version = usually(['"1.0"'], ["1.0", '"2"'])
+    header = f'"version": {version}, "challenge": "{CHALLENGE}"'
+    return f'{{{header}, "results": {{{",".join(lists)}}}}}'.encode()
+
+
+@settings(max_examples=300)
+@given(submission_texts())
+def test_the_quick_reader_takes_only_what_the_standard_parser_reads_alike(text):
+    if not (found := read_well_formed(text, "1.0")):
+        return
+    objects = []
+    content = json.loads(text, object_pairs_hook=lambda pairs: objects.append(pairs) or dict(pairs))
+    entries = [entry for own in content["results"].values() for entry in own]
+    assert content["version"] == "1.0"
+    assert all(len(pairs) == len(dict(pairs)) for pairs in objects)
+    assert all([type(e[name]) for name in HIT] == [list, int, int, float, float] for e in entries)
+    assert found[0] == {uid: len(own) for uid, own in content["results"].items()}
+    assert found[1].tolist() == [
+        [*map(float, e["box"]), *(e[name] for name in list(HIT)[1:])] for e in entries
+    ]
+
+
+def test_our_own_submissions_take_the_quick_reader_and_faults_keep_their_place(
+    tmp_path, annotations
+):
+    table = prediction_table([(B, (1, 2, 30, 40), 1, 0, 2, 1)])
+    counts, values = read_well_formed(submission_json(table, [A, B], CLASSES), "1.0")
+    assert (counts, values.tolist()) == ({A: 0, B: 1}, [[1, 2, 30, 40, 1, 0, 2, 1]])
+    file = submitted(tmp_path, {A: [HIT], B: [HIT, {**HIT, "box": [30, 2, 1, 40]}]})
+    assert check(file, annotations) == [f"{B}[1]: box has reversed corners"]
