@@ -1,9 +1,13 @@
 import argparse
 import json
+import subprocess
+import sys
 from importlib import import_module
+from typing import Any
 
 NAMES = (
     "commands",
+    "starts",
     "predict",
     "step",
     "frames",
@@ -25,10 +29,19 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", help="for a benchmark that offers a choice")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     arguments = parser.parse_args()
-    names = NAMES if arguments.name == "all" else [arguments.name]
-    results = {name: import_module(f"benchmarks.{name}").run(*arguments.cases) for name in names}
-    result = results.get(arguments.name, results)
+    if arguments.name == "all":
+        result = {name: _apart(name) for name in NAMES}
+    else:
+        result = import_module(f"benchmarks.{arguments.name}").run(*arguments.cases)
     print(json.dumps(result, indent=None if arguments.json else 2))
+
+
+def _apart(name: str) -> Any:
+    """In a process of its own, so that no benchmark has another's memory or threads."""
+    command = [sys.executable, "-m", "benchmarks", name, "--json"]
+    printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    print(name, printed, end="", file=sys.stderr)
+    return json.loads(printed)
 
 
 if __name__ == "__main__":

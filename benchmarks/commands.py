@@ -1,30 +1,48 @@
-"""Every command and stage, by command line and by Python, on a small world and one ten times that.
+"""Every command and stage, by command line and by Python, at three sizes.
 
-The models are the demo's, trained for one epoch: this times what surrounds them. `cases` choose
-among `cli`, `python`, `small` and `large`.
+`usual` is the demo's world, and `large` ten times that. The models are the demo's, trained for an
+epoch or two: this times what surrounds them. `cases` choose among the sizes, `cli` and `python`.
 """
 
 import json
-import os
-import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict
 from functools import partial
+from itertools import chain
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks.footage import FOLDER, repeated
-from benchmarks.measure import PeakMemory, timed
+from benchmarks.interfaces import Command
 from sta_core import evaluation
 from sta_core.datasets.ego4d import ingest_ego4d
-from sta_core.settings.pipeline import WorldSettings
+from sta_core.settings.pipeline import Settings, WorldSettings
 from sta_flows import api
-from sta_tasks.jobs import Runner
+from sta_flows.cluster import Cluster
+from sta_tasks.orchestrated import ClusterRunner
 from sta_tasks.world import World
 
-SCALES, VIDEOS, VISITS, SEED = {"small": 1, "large": 10}, 6, 4, 7
+
+class Size(NamedTuple):
+    """`scale` is that of the inputs besides the world: a video, a checkpoint and a scene."""
+
+    world: WorldSettings
+    scale: float
+
+
+DEMO = WorldSettings()
+SIZES = {
+    "small": Size(WorldSettings(6, 6, 4), 0.5),
+    "usual": Size(DEMO, 1),
+    "large": Size(WorldSettings(10 * DEMO.train_videos, 10 * DEMO.val_videos, DEMO.visits), 10),
+}
+SEED = 7
+# A checkpoint with so many words has 150 MB.
+WORDS = 300_000
 MODELS = ("staformer", "zones", "encoder", "hands", "hotspots")
 SETTINGS = (
     "demo",
@@ -32,44 +50,40 @@ SETTINGS = (
     "forecaster.min_score=0.1",
     "tune.trials=10",
 )
-STA = str(Path(sys.executable).with_name("sta"))
-
-
-@dataclass(frozen=True)
-class Command:
-    name: str
-    words: tuple[str, ...]
-    call: Callable[[], Any]
 
 
 def run(*cases: str) -> dict[str, Any]:
     interfaces = [name for name in ("cli", "python") if name in cases] or ["cli", "python"]
-    sizes = [name for name in SCALES if name in cases] or list(SCALES)
+    sizes = [name for name in SIZES if name in cases] or list(SIZES)
     results: dict[str, Any] = {"data": "generated"}
     for interface in interfaces:
-        measured = {size: dict(_measure(interface, SCALES[size])) for size in sizes}
-        names = measured[sizes[0]]
-        results[interface] = {name: {s: measured[s].get(name) for s in sizes} for name in names}
+        for size in sizes:
+            # A fresh process, which has neither the imports nor the memory of the case before.
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                costs = pool.submit(_measure, interface, size, _world(size)).result()
+            for name, cost in costs.items():
+                results.setdefault(interface, {}).setdefault(name, {})[size] = cost
     return results
 
 
-def _measure(interface: str, scale: int) -> Iterator[tuple[str, dict[str, Any]]]:
-    count = VIDEOS * scale
-    world = World(str(FOLDER / "commands"), WorldSettings(count, count, VISITS), SEED)
-    Runner().run("world", world.jobs())
+def _world(size: str) -> str:
+    """Rendered once, and kept."""
+    world = World(str(FOLDER / "commands"), SIZES[size].world, SEED)
+    with Cluster(Settings()) as cluster:
+        ClusterRunner(cluster).run("world", world.jobs())
+    return world.root
+
+
+def _measure(interface: str, size: str, source: str) -> dict[str, Any]:
+    scale, outputs, costs = SIZES[size].scale, dict[str, str](), {}
     with TemporaryDirectory(prefix="sta-") as folder:
-        first = min(Path(world.root, "v2/full_scale").iterdir())
-        video, outputs = str(repeated(first, scale, Path(folder, "video.mp4"))), {}
-        for command in _commands(world.root, folder, video, outputs):
-            result, cost = _by_command_line(command) if interface == "cli" else _by_call(command)
-            if isinstance(result, dict):
-                outputs |= result.get("outputs", {})
-                tallies = result.get("stages", {}).items()
-                cost["stages"] = {name: t["seconds"] for name, t in tallies if t["computed"]}
-            yield command.name, cost
-    if interface == "cli":
-        seconds, _ = timed(lambda: subprocess.run([STA, "--help"], capture_output=True), 5)
-        yield "--help", {"seconds": seconds}
+        first = min(Path(source, "v2/full_scale").iterdir())
+        video = str(repeated(first, max(round(scale), 1), Path(folder, "video.mp4")))
+        for command in chain(_commands(source, folder, video, outputs), _others(folder, size)):
+            made, costs[command.name] = command.measure(interface)
+            outputs |= made
+            print(interface, size, command.name, json.dumps(costs[command.name]), file=sys.stderr)
+    return costs
 
 
 def _commands(source: str, folder: str, video: str, outputs: dict[str, str]) -> Iterator[Command]:
@@ -109,19 +123,20 @@ def _commands(source: str, folder: str, video: str, outputs: dict[str, str]) -> 
     yield single("hands")
 
 
-def _by_command_line(command: Command) -> tuple[Any, dict[str, Any]]:
-    with (
-        subprocess.Popen([STA, *command.words, "--json"], stdout=subprocess.PIPE) as child,
-        PeakMemory(child.pid) as peak,
-    ):
-        seconds, (printed, _) = timed(child.communicate)
-    if child.returncode:
-        sys.exit(f"sta {command.name} failed: {printed.decode()}")
-    return json.loads(printed), {"seconds": seconds, "peak_gb": peak.gb}
+def _others(folder: str, size: str) -> Iterator[Command]:
+    """Those that need no manifest. Their inputs take PyTorch to make, so they come last."""
+    from benchmarks import scene_commands
+    from tests import released
 
-
-def _by_call(command: Command) -> tuple[Any, dict[str, Any]]:
-    """All calls share this process, as in a user's program, so its memory counts in each."""
-    with PeakMemory(os.getpid()) as peak:
-        seconds, result = timed(command.call)
-    return result, {"seconds": seconds, "peak_gb": peak.gb}
+    world, scale = SIZES[size]
+    tensors = released.tensors("egovlp", word_embeddings=round(WORDS * scale))
+    file, store = released.save_checkpoint(f"{folder}/EgoVLPv2.pth", tensors), f"{folder}/more"
+    del tensors
+    words = ("import", "egovlp", file, "--store", store)
+    yield Command("import", words, lambda: api.import_weights("egovlp", file, store=store))
+    yield from scene_commands.commands(folder, scale, SEED)
+    # Beyond rendering the world, it repeats `train`, `rebuild` and `run`.
+    if size == "small":
+        settings = (*SETTINGS, *(f"world.{key}={value}" for key, value in asdict(world).items()))
+        words = ("demo", *settings, "--store", store)
+        yield Command("demo", words, lambda: api.demo(*settings, store=store))

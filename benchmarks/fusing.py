@@ -1,6 +1,7 @@
 """The process that `benchmarks.fusion` measures: a run's last stages, over prepared shards.
 
-Without `outputs` it stops at the scores. With it, the submission and the report follow.
+`scores` stops there. In `outputs`, the submission and the report follow. `variants` starts afresh,
+and scores all four variants, as a labelled run does.
 """
 
 import json
@@ -19,19 +20,21 @@ from sta_core.settings.pipeline import Settings
 from sta_core.store import files
 from sta_core.store.schemas import LABELS, VIDEOS
 from sta_flows.cluster import Cluster
+from sta_flows.scoring import gather, score
 from sta_tasks import results
-from sta_tasks.fusion import Sources, fusion_jobs
+from sta_tasks.fusion import Sources
 from sta_tasks.jobs import Job
 from sta_tasks.orchestrated import ClusterRunner
 from sta_tasks.report import Report
 from sta_tasks.workspace import Workspace
 
 
-def last_stages(store: str, cluster: Cluster, outputs: bool) -> dict[str, Any]:
+def last_stages(store: str, cluster: Cluster, case: str) -> dict[str, Any]:
     labels = LABELS.read(f"{store}/labels.parquet").with_columns(video=pl.col("uid").str.head(9))
     samples = labels.select("uid", split=pl.lit("train"))
     manifest = Manifest(VIDEOS.frame(), samples, labels, classes=Classes.numbered(128, 81))
-    space, runner = Workspace(store, "", manifest, Settings()), ClusterRunner(cluster)
+    written = f"{store}/variants" if case == "variants" else store
+    space, runner = Workspace(written, "", manifest, Settings()), ClusterRunner(cluster)
     video = SimpleNamespace(
         video="",
         recording="",
@@ -53,12 +56,10 @@ def last_stages(store: str, cluster: Cluster, outputs: bool) -> dict[str, Any]:
     )
     classes = manifest.classes
     sources = Sources(shards, *stages, lift=verb_lift(count_pairs(labels), classes))
-    runner.run("fusion", fused := fusion_jobs(space, sources))
-    table = results.predictions_job(space, sources.uids, fused, manifest.classes, {})
-    runner.run("predictions", [table], "driver")
-    runner.run("metrics", [scored := results.metrics_job(space, table, labels)], "driver")
-    scores, sizes = files.read_json(scored.url), {}
-    if outputs:
+    variants = (sources.ablations() if case == "variants" else {}) | {"fused": sources}
+    tables = gather(space, runner, variants, classes, {})
+    table, scores, sizes = tables["fused"], score(space, runner, tables, labels)["fused"], {}
+    if case == "outputs":
         runner.run(
             "submission", [results.submission_job(space, table, sources.uids, classes)], "driver"
         )
@@ -90,4 +91,4 @@ def last_stages(store: str, cluster: Cluster, outputs: bool) -> dict[str, Any]:
 if __name__ == "__main__":
     with Cluster(Settings()) as cluster:
         cluster.client_for("worker")  # Starting it is no part of any stage.
-        print(json.dumps(last_stages(sys.argv[1], cluster, "outputs" in sys.argv)))
+        print(json.dumps(last_stages(sys.argv[1], cluster, sys.argv[2])))

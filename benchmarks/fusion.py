@@ -74,8 +74,11 @@ def speed() -> dict[str, Any]:
     """Fusion, gathering and scoring with intervals, from stored shards, on a real cluster."""
     with TemporaryDirectory(prefix="sta-") as folder:
         stored = _write_shards(folder)
-        scores, outputs = _measured(folder), _measured(folder, "outputs")
-    return {**scores, "kb_a_sample": stored / scores["samples"] / 1e3, "then_outputs": outputs}
+        scores, outputs, variants = (
+            _measured(folder, case) for case in ("scores", "outputs", "variants")
+        )
+    size = stored / scores["samples"] / 1e3
+    return {**scores, "kb_a_sample": size, "then_outputs": outputs, "four_variants": variants}
 
 
 def _measured(*arguments: str) -> dict[str, Any]:

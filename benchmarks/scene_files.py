@@ -111,7 +111,8 @@ class KnownMasks(_StandIn):
 
     def __init__(self, footage: Footage) -> None:
         super().__init__()
-        self.frames = torch.from_numpy(footage.frames).float()
+        self.frames = torch.from_numpy(footage.frames).flatten(1).double()
+        self.squares = self.frames.square().sum(1)
         things = torch.from_numpy(footage.things)[:, None]
         self.things = functional.interpolate(things, self.side, mode="nearest-exact")[:, 0]
 
@@ -124,7 +125,7 @@ class KnownMasks(_StandIn):
         return lambda frame: (self._things(frame) == kinds[:, None, None]).float() - 0.5
 
     def _things(self, frame: Tensor) -> Tensor:
-        return self.things[(self.frames - frame).abs().sum((1, 2, 3)).argmin()]
+        return self.things[(self.squares - 2 * (self.frames @ frame.flatten().double())).argmin()]
 
 
 class Colours(_StandIn):

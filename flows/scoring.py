@@ -9,7 +9,7 @@ from sta_core.classes import Classes
 from sta_core.store import files
 from sta_tasks import results
 from sta_tasks.fusion import Sources, fusion_jobs
-from sta_tasks.jobs import Job, Runner
+from sta_tasks.jobs import Job, Runner, parts_of
 from sta_tasks.workspace import Workspace
 
 # Samples, over all variants. Workers take about as long to start as these take to fuse.
@@ -25,10 +25,11 @@ def gather(
     uids: list[str] | None = None,
 ) -> dict[str, Job]:
     """Each variant's predictions, in one table. It answers for `uids`, or else for its shards'."""
-    fused = {name: fusion_jobs(space, sources) for name, sources in variants.items()}
-    jobs = [job for own in fused.values() for job in own]
+    jobs = fusion_jobs(space, list(variants.values()))
     is_brief = sum(job.size for job in jobs) <= MOST_FUSED_AT_HOME
     runner.run("fusion", jobs, "driver" if is_brief else "worker")
+    parts = parts_of(jobs)
+    fused = {name: parts[place :: len(variants)] for place, name in enumerate(variants)}
     space.require_whole("submission")
     tables = {
         name: results.predictions_job(space, uids or variants[name].uids, own, classes, trained_on)

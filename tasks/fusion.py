@@ -1,5 +1,6 @@
 """The fusion stage."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,10 +11,11 @@ import polars as pl
 from sta_core.fusion.fuse import Context, fuse
 from sta_core.fusion.listed import fuse_listed
 from sta_core.settings.pipeline import FusionSettings
-from sta_core.store.keys import key_of
+from sta_core.store.keys import key_of, keyed_url
 from sta_core.store.schemas import CANDIDATES, HOTSPOTS, PREDICTIONS, PRIORS
 from sta_core.video.shards import Shard
-from sta_tasks.jobs import Job, shard_job
+from sta_tasks.jobs import Job
+from sta_tasks.joint import work_on_missing
 from sta_tasks.workspace import Workspace
 
 VERSION = 1
@@ -30,9 +32,14 @@ class ShardSource:
     listed: bool
 
     def read(self, lift: np.ndarray | None) -> tuple[pl.DataFrame, Context]:
+        return self.read_candidates(), self.read_context(lift)
+
+    def read_candidates(self) -> pl.DataFrame:
+        return (PREDICTIONS if self.listed else CANDIDATES).read(self.candidates)
+
+    def read_context(self, lift: np.ndarray | None) -> Context:
         hotspots = HOTSPOTS.read(self.hotspots) if self.hotspots else None
-        table = PREDICTIONS if self.listed else CANDIDATES
-        return table.read(self.candidates), Context(self.size, self.read_priors(), hotspots, lift)
+        return Context(self.size, self.read_priors(), hotspots, lift)
 
     def read_priors(self) -> pl.DataFrame | None:
         return PRIORS.read(self.priors) if self.priors else None
@@ -80,24 +87,34 @@ class Sources:
         return ShardSource(candidates, priors, hotspots, (video.width, video.height), self.listed)
 
 
-def fusion_jobs(space: Workspace, sources: Sources) -> list[Job]:
+def fusion_jobs(space: Workspace, variants: Sequence[Sources]) -> list[Job]:
+    """A job for each shard, with an output for each variant, in order.
+
+    The variants differ only in their modules, so a shard's candidates are read once for all.
+    """
+    settings, first = space.settings.fusion, variants[0]
+    lift = first.lift if settings.decoding == "joint" else None
+    keys = [key_of(VERSION, _settings_read(settings, sources), lift) for sources in variants]
+    work, jobs = partial(_work, lift, settings), []
+    for index, shard in enumerate(first.shards):
+        inputs = ([job and job.key for job in sources.jobs_of(index)] for sources in variants)
+        urls = tuple(map(partial(keyed_url, f"{space.store}/fusion"), keys, inputs))
+        own = {url: sources.source_of(index) for url, sources in zip(urls, variants, strict=True)}
+        missing = partial(work_on_missing, work, list(own.values()), tuple(own))
+        jobs.append(Job(urls, missing, shard.video.video, len(shard.uids) * len(own)))
+    return jobs
+
+
+def _settings_read(settings: FusionSettings, sources: Sources) -> dict[str, Any]:
     """A module that is left out has no part in the key, so its settings rerun nothing."""
-    settings = space.settings.fusion
-    lift = sources.lift if settings.decoding == "joint" else None
     unread: tuple[str, ...] = ("affordances", "hotspots")
     unread += ("affordance_",) * (not sources.priors) + ("hotspot_",) * (not sources.hotspots)
-    read = {name: value for name, value in asdict(settings).items() if not name.startswith(unread)}
-    common = key_of(VERSION, read, lift)
-    return [
-        shard_job(
-            f"{space.store}/fusion",
-            (common, [job and job.key for job in sources.jobs_of(index)]),
-            partial(_work, sources.source_of(index), lift, settings),
-            shard,
-        )
-        for index, shard in enumerate(sources.shards)
-    ]
+    return {name: value for name, value in asdict(settings).items() if not name.startswith(unread)}
 
 
-def _work(source: ShardSource, lift: np.ndarray | None, settings: FusionSettings, url: str) -> None:
-    PREDICTIONS.write(url, (fuse_listed if source.listed else fuse)(*source.read(lift), settings))
+def _work(
+    lift: np.ndarray | None, settings: FusionSettings, sources: list[ShardSource], urls: list[str]
+) -> None:
+    candidates, decode = sources[0].read_candidates(), fuse_listed if sources[0].listed else fuse
+    for source, url in zip(sources, urls, strict=True):
+        PREDICTIONS.write(url, decode(candidates, source.read_context(lift), settings))

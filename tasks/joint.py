@@ -30,7 +30,7 @@ def joint_jobs(
         outputs = tuple(urls[place] for place in places)
         return Job(
             outputs,
-            partial(_work_on_missing, work, [inputs[place] for place in places], outputs),
+            partial(work_on_missing, work, [inputs[place] for place in places], outputs),
             runs[0][0] if len(runs) == 1 else "",
             sum(len(shards[place].uids) for place in places),
             tuple(job_of(own) for _, own in runs if len(runs) > 1),
@@ -41,7 +41,7 @@ def joint_jobs(
     return [job_of(list(places)) for _, places in groups]
 
 
-def _work_on_missing(
+def work_on_missing(
     work: Callable[[list[T], list[str]], None], inputs: list[T], urls: tuple[str, ...]
 ) -> None:
     if places := [place for place, url in enumerate(urls) if not files.exists(url)]:

@@ -11,6 +11,8 @@ import pytest
 from sta_core.datasets.manifest import Manifest
 from sta_core.errors import StaError
 from sta_core.evaluation import check, evaluate
+from sta_tasks.fusion import ShardSource
+from sta_tasks.jobs import Runner
 from tests.helpers import computed, inline
 
 AFTER_FUSION = {"fusion", "predictions", "metrics", "submission", "report"}
@@ -146,3 +148,35 @@ def test_an_ensemble_with_flips_reuses_its_members(tiny_demo, store):
     ) == (3, 1)
     assert result["stages"]["ensemble"]["computed"] == 1
     assert check(result["outputs"]["zip"], tiny_demo.annotations) == []
+
+
+def test_four_variants_read_the_candidates_once_and_answer_as_each_would_alone(
+    tiny_demo, store, monkeypatch
+):
+    read, reads = ShardSource.read_candidates, []
+    monkeypatch.setattr(
+        ShardSource, "read_candidates", lambda own: reads.append(own.candidates) or read(own)
+    )
+
+    def metrics(*settings):
+        for folder in ("fusion", "predictions", "metrics"):
+            shutil.rmtree(store / folder)
+        return inline("run", store, *settings, manifest=tiny_demo.manifest)["metrics"]
+
+    together = metrics()
+    assert sorted(reads) == sorted(map(str, (store / "candidates").iterdir()))
+    assert metrics("fusion.hotspots=false")["fused"] == together["affordances"]
+    assert metrics("fusion.affordances=false")["fused"] == together["hotspots"]
+
+
+@pytest.mark.parametrize(("most", "elsewhere"), [(10**6, []), (1, ["fusion"])])
+def test_only_many_samples_start_workers_to_be_fused(
+    tiny_demo, store, monkeypatch, most, elsewhere
+):
+    sent, distribute = [], Runner.distribute
+    monkeypatch.setattr("sta_flows.scoring.MOST_FUSED_AT_HOME", most)
+    monkeypatch.setattr(
+        Runner, "distribute", lambda own, *work: sent.append(work[0]) or distribute(own, *work)
+    )
+    result = inline("run", store, "fusion.nms_iou=0.3", manifest=tiny_demo.manifest)
+    assert (computed(result), sent) == (AFTER_FUSION, elsewhere)
