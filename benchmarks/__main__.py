@@ -38,7 +38,7 @@ def main() -> None:
 
 def _apart(name: str) -> Any:
     """In a process of its own, so that no benchmark has another's memory or threads."""
-    command = [sys.executable, "-m", "benchmarks", name, "--json"]
+    command = [sys.executable, "-m", "benchmarks", name, *["all"] * (name == "predict"), "--json"]
     printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     print(name, printed, end="", file=sys.stderr)
     return json.loads(printed)

@@ -26,6 +26,7 @@ class PeakMemory:
         self.process, self.gb, self.done = psutil.Process(pid), 0.0, Event()
 
     def __enter__(self) -> Self:
+        self._look()
         Thread(target=self._watch, daemon=True).start()
         return self
 
@@ -33,8 +34,10 @@ class PeakMemory:
         self.done.set()
 
     def _watch(self) -> None:
-        while not self.done.is_set():
-            with suppress(psutil.Error):
-                family = [self.process, *self.process.children(recursive=True)]
-                self.gb = max(self.gb, sum(p.memory_info().rss for p in family) / 1e9)
-            self.done.wait(0.2)
+        while not self.done.wait(0.2):
+            self._look()
+
+    def _look(self) -> None:
+        with suppress(psutil.Error):
+            family = [self.process, *self.process.children(recursive=True)]
+            self.gb = max(self.gb, sum(p.memory_info().rss for p in family) / 1e9)

@@ -1,7 +1,8 @@
 """Full-size STAformer with random weights, from stored frames to candidates, against a plain one.
 
 Both sides get the same batches from the same reading threads. It uses a GPU where there is one.
-`bf16`, `fp32` and `agreement` need only PyTorch's family; `light` and `stage` need the package.
+`bf16`, `fp32` and `agreement` need only PyTorch's family; `light` and `stage` need the package,
+and `all` adds them.
 """
 
 import copy
@@ -37,7 +38,9 @@ def run(*cases: str) -> dict[str, Any]:
         "light": light,
         "stage": stage,
     }
-    results = {name: parts[name]() for name in cases or dict.fromkeys((USUAL, "fp32", "agreement"))}
+    if cases in ((), ("all",)):
+        cases = (USUAL, "fp32", "agreement", *(("light", "stage") if cases else ()))
+    results = {name: parts[name]() for name in dict.fromkeys(cases)}
     headline = {"speedup": results[USUAL]["speedup"]} if USUAL in results else {}
     return {"data": "generated", "hardware": hardware(DEVICE), **headline, **results}
 
