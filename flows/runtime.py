@@ -2,16 +2,18 @@
 
 import os
 import sys
+import tomllib
 from pathlib import Path
 from typing import Any
 
+from sta_core.errors import StaError
 from sta_core.settings.loading import load_settings
 from sta_flows.cluster import Cluster
 from sta_flows.commands import Request, perform
 from sta_tasks.orchestrated import ClusterRunner
 
 PREFECT_VARIABLES = {"PREFECT_API_URL", "PREFECT_PROFILES_PATH"}
-PREFECT_FILES = (".env", "prefect.toml", "pyproject.toml")
+PREFECT_FILES = (".env", "prefect.toml")
 
 
 def orchestrate(request: Request) -> dict[str, Any]:
@@ -30,8 +32,19 @@ def has_prefect_server() -> bool:
     is_named = "prefect" in sys.modules or not PREFECT_VARIABLES.isdisjoint(
         map(str.upper, os.environ)
     )
-    if not (is_named or any(map(os.path.exists, (str(profiles), *PREFECT_FILES)))):
+    has_file = any(map(os.path.exists, (str(profiles), *PREFECT_FILES)))
+    if not (is_named or has_file or _project_names_prefect()):
         return False
     from prefect.settings import get_current_settings
 
     return bool(get_current_settings().api.url)
+
+
+def _project_names_prefect() -> bool:
+    try:
+        with open("pyproject.toml", "rb") as file:
+            return "prefect" in tomllib.load(file).get("tool", {})
+    except FileNotFoundError:
+        return False
+    except (OSError, ValueError) as error:
+        raise StaError(f"Cannot read pyproject.toml for Prefect's settings: {error}") from error

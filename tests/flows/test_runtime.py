@@ -19,7 +19,8 @@ PROFILE = f'active = "own"\n[profiles.own]\nPREFECT_API_URL = "{URL}"'
     ("name", "text", "expected"),
     [
         ("notes.txt", URL, "False False"),
-        ("pyproject.toml", "[project]", "False True"),
+        ("pyproject.toml", '[project]\ndependencies = ["prefect"]', "False False"),
+        ("pyproject.toml", f'[tool]\nprefect.api.url = "{URL}"', "True True"),
         ("prefect.toml", f'api.url = "{URL}"', "True True"),
         ("prefect/profiles.toml", PROFILE, "True True"),
     ],
