@@ -57,8 +57,9 @@ def start() -> dict[str, Any]:
     """What a run costs beyond its work."""
     store, manifest = _fresh_store("start"), _demo()["manifest"]
     inline("run", store, manifest=manifest)
-    runs = [_sta_run(store, manifest, f"fusion.nms_iou=0.{digit}") for digit in (2, 3, 4)]
-    nothing = min(_sta_run(store, manifest, "fusion.nms_iou=0.4")["seconds"] for _ in range(3))
+    runs = [_sta_run(store, manifest, f"affordances.neighbours={k}") for k in (1, 2, 4)]
+    last = "affordances.neighbours=4"
+    nothing = min(_sta_run(store, manifest, last)["seconds"] for _ in range(3))
     return {"seconds": min(each["seconds"] for each in runs), "with_nothing_to_do": nothing}
 
 

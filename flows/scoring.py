@@ -12,8 +12,8 @@ from sta_tasks.fusion import Sources, fusion_jobs
 from sta_tasks.jobs import Job, Runner, parts_of
 from sta_tasks.workspace import Workspace
 
-# Samples, over all variants. Workers take about as long to start as these take to fuse.
-MOST_FUSED_AT_HOME = 4000
+# Workers take about as long to start as these take to fuse. Samples count once for each variant.
+HOME_SHARDS, HOME_SAMPLES = 16, 4000
 
 
 def gather(
@@ -26,7 +26,7 @@ def gather(
 ) -> dict[str, Job]:
     """Each variant's predictions, in one table. It answers for `uids`, or else for its shards'."""
     jobs = fusion_jobs(space, list(variants.values()))
-    is_brief = sum(job.size for job in jobs) <= MOST_FUSED_AT_HOME
+    is_brief = len(jobs) <= HOME_SHARDS and sum(job.size for job in jobs) <= HOME_SAMPLES
     runner.run("fusion", jobs, "driver" if is_brief else "worker")
     parts = parts_of(jobs)
     fused = {name: parts[place :: len(variants)] for place, name in enumerate(variants)}

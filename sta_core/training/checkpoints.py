@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import Any, TypeVar
 
@@ -14,7 +13,7 @@ from torch import Tensor, nn
 
 from sta_core.classes import Classes, Pairs
 from sta_core.errors import StaError, blaming_no_video, raise_faults
-from sta_core.store.files import copy, read_bytes
+from sta_core.store.files import read_bytes, writing
 from sta_core.store.weights import FORMAT_VERSION, HEADER_KEY, Weights
 from sta_core.training.devices import pick_device
 
@@ -48,10 +47,14 @@ def save_weights(
         "pairs": pairs,
     }
     text = orjson.dumps(header, option=orjson.OPT_NON_STR_KEYS).decode()
-    # `save` would hold two more copies in memory, and `save_file` makes a file private.
-    with TemporaryDirectory(prefix="sta-") as folder:
-        safetensors.torch.save_file(tensors, local := f"{folder}/weights", {HEADER_KEY: text})
-        copy(local, url)
+    with writing(url) as partial:
+        # `save` would hold two more copies in memory. `save_file` leaves a private file.
+        mode = partial.stat().st_mode
+        try:
+            safetensors.torch.save_file(tensors, partial, {HEADER_KEY: text})
+        except SafetensorError as error:
+            raise StaError(f"Cannot write {url}: {error}") from error
+        partial.chmod(mode)
 
 
 def restore(model: M, weights: Weights[Any]) -> M:

@@ -3,14 +3,14 @@
 from array import array
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache
-from threading import Lock
+from threading import Condition, Lock
 from typing import NamedTuple
 
 import av
 import av.logging
 import numpy as np
 from av.container import InputContainer
+from cachetools import LRUCache, cached
 
 from sta_core.errors import StaError
 from sta_core.store.faults import explained
@@ -56,7 +56,8 @@ def read_timeline(url: str) -> Timeline:
 
 
 # A long video is decoded in several passes, and some formats must be read through for this.
-@lru_cache(maxsize=4)
+# Threads that want the same one wait for the first.
+@cached(LRUCache(8), condition=Condition())
 def _timeline(url: str, _stamp: str) -> Timeline:
     with opened(url) as container:
         if timeline := _from_header(url, container):

@@ -78,6 +78,12 @@ def test_weights_carry_their_settings_and_classes(saved):
     assert torch.equal(restore(torch.nn.Linear(3, 2), weights).weight, model.weight)
 
 
+def test_weights_may_be_read_by_whoever_may_read_other_files(saved, tmp_path):
+    (other := tmp_path / "other").touch()
+    assert Path(saved[1]).stat().st_mode == other.stat().st_mode
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["other", "w.safetensors"]
+
+
 def test_weights_load_whole_or_not_at_all(saved):
     _, url = saved
     weights = read_weights(url, "hands", DetectorSettings)

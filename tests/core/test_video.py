@@ -1,3 +1,5 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from hypothesis import strategies as st
 
 from sta_core.datasets.folder import ingest_videos
 from sta_core.errors import StaError
-from sta_core.video import archive, read_frames
+from sta_core.video import archive, read_frames, timeline
 from sta_core.video.cache import disk_cache
 from sta_core.video.clock import Clock
 from sta_core.video.decode import probe
@@ -54,6 +56,17 @@ def test_each_frame_is_found_by_seeking(video):
 @given(st.lists(st.integers(0, COUNT - 1), max_size=6))
 def test_frames_come_in_the_order_asked(video, indices):
     assert numbers_of(read_frames(video, indices)).tolist() == indices
+
+
+def test_threads_read_a_video_s_timeline_once(tmp_path, monkeypatch):
+    video, opens = write_video(tmp_path / "a.mp4", numbered_frames(8)), []
+    opened = timeline.opened
+    monkeypatch.setattr(
+        timeline, "opened", lambda url: opens.append(url) or time.sleep(0.05) or opened(url)
+    )
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(timeline.read_timeline, [str(video)] * 4))
+    assert len(opens) == 1
 
 
 def test_reads_any_fsspec_url(video):

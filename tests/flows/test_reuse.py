@@ -174,7 +174,7 @@ def test_only_many_samples_start_workers_to_be_fused(
     tiny_demo, store, monkeypatch, most, elsewhere
 ):
     sent, distribute = [], Runner.distribute
-    monkeypatch.setattr("sta_flows.scoring.MOST_FUSED_AT_HOME", most)
+    monkeypatch.setattr("sta_flows.scoring.HOME_SAMPLES", most)
     monkeypatch.setattr(
         Runner, "distribute", lambda own, *work: sent.append(work[0]) or distribute(own, *work)
     )
