@@ -48,7 +48,7 @@ class Source:
                 dropped += 1
             elif (new := re.sub(rule[0], rule[1], name, count=1)) in moved:
                 faults.append(f"{name} repeats another tensor")
-            elif not tensor.isfinite().all():
+            elif not _is_finite(tensor):
                 faults.append(f"{name} is not finite")
             else:
                 # A 1x1 convolution is a linear layer, and tables have no batch axis here.
@@ -58,6 +58,11 @@ class Source:
         fill(model, moved, self.url)
         log.info("Took %d tensors, and left %d that prediction never uses", len(moved), dropped)
         return model
+
+
+def _is_finite(tensor: Tensor) -> bool:
+    """In pieces: `isfinite` makes temporaries of nearly twice its input's size."""
+    return all(piece.isfinite().all() for piece in tensor.flatten().split(2**20))
 
 
 def tower_rules(theirs: str, ours: str) -> list[Rule]:
