@@ -57,9 +57,9 @@ def start() -> dict[str, Any]:
     """What a run costs beyond its work."""
     store, manifest = _fresh_store("start"), _demo()["manifest"]
     inline("run", store, manifest=manifest)
-    runs = [_sta_run(store, manifest, f"affordances.neighbours={k}") for k in (1, 2, 4)]
-    last = "affordances.neighbours=4"
-    nothing = min(_sta_run(store, manifest, last)["seconds"] for _ in range(3))
+    changes = [f"affordances.neighbours={k}" for k in (1, 2, 4)]
+    runs = [_sta_run(store, manifest, change) for change in changes]
+    nothing = min(_sta_run(store, manifest, changes[-1])["seconds"] for _ in range(3))
     return {"seconds": min(each["seconds"] for each in runs), "with_nothing_to_do": nothing}
 
 

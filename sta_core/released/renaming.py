@@ -48,7 +48,7 @@ class Source:
                 dropped += 1
             elif (new := re.sub(rule[0], rule[1], name, count=1)) in moved:
                 faults.append(f"{name} repeats another tensor")
-            elif not _is_finite(tensor):
+            elif not is_finite(tensor):
                 faults.append(f"{name} is not finite")
             else:
                 # A 1x1 convolution is a linear layer, and tables have no batch axis here.
@@ -60,7 +60,7 @@ class Source:
         return model
 
 
-def _is_finite(tensor: Tensor) -> bool:
+def is_finite(tensor: Tensor) -> bool:
     """In pieces: `isfinite` makes temporaries of nearly twice its input's size."""
     return all(piece.isfinite().all() for piece in tensor.flatten().split(2**20))
 

@@ -11,7 +11,7 @@ from sta_core.classes import Classes, short_name
 from sta_core.datasets.validation import Index, validated
 from sta_core.errors import StaError, raise_faults
 from sta_core.released.pickles import load_data, load_tensors
-from sta_core.released.renaming import Source, literal_rules
+from sta_core.released.renaming import Source, is_finite, literal_rules
 from sta_core.settings.models import SiameseSettings
 from sta_core.store.files import read_json
 from sta_core.store.schemas import DATABASE
@@ -71,7 +71,7 @@ def _meanings(classes: Classes, labels: pl.DataFrame) -> dict[str, set[tuple[int
 
 def _descriptors(url: str, zones: int, width: int) -> Any:
     tensor = load_data(url)
-    if not isinstance(tensor, Tensor) or not tensor.isfinite().all():
+    if not isinstance(tensor, Tensor) or not is_finite(tensor):
         raise StaError(f"{url} is not one tensor of finite numbers")
     if tensor.ndim < 2 or (len(tensor), tensor.shape[-1], tensor.numel()) != (
         zones,
