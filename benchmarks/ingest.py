@@ -11,8 +11,8 @@ from typing import Any
 
 from benchmarks import footage
 from sta_core.classes import Classes
-from sta_core.datasets.ego4d import NARRATION_FILE, SPLIT_FILES
-from sta_core.datasets.ego4d_files import annotation_file
+from sta_core.datasets.ego4d import NARRATION_FILE
+from sta_core.datasets.ego4d_files import SPLIT_FILES, annotation_file
 
 SAMPLES = {"train": 98_276, "val": 47_395, "test": 19_780}
 SAMPLES_A_VIDEO, NARRATED_VIDEOS, LINES_A_PASS = 100, 9645, 200

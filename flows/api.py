@@ -7,13 +7,13 @@ processes, so call these from under `if __name__ == "__main__":`.
 import logging
 from typing import Any
 
-from sta_core.errors import StaError
 from sta_core.evaluation.submission import OFFICIAL_VERSION
 from sta_core.settings.loading import load_settings
 from sta_core.store import files
 from sta_flows.commands import perform, request_for
-from sta_flows.launching import diagnose, launch
-from sta_flows.outputs import Url, check_suffix, deliver
+from sta_flows.doctor import doctor as doctor
+from sta_flows.launching import launch
+from sta_flows.outputs import Url, check_suffix, deliver, protect_inputs
 from sta_flows.single import hands as hands
 from sta_flows.single import zones as zones
 from sta_flows.upkeep import gc as gc
@@ -34,10 +34,20 @@ def train(model: str, *settings: str, manifest: Url, store: Url = "sta-store") -
 
 
 def import_weights(
-    model: str, file: Url, *settings: str, store: Url = "sta-store", verify: Url | None = None
+    model: str,
+    file: Url,
+    *settings: str,
+    store: Url = "sta-store",
+    verify: Url | None = None,
+    classes: Url | None = None,
 ) -> dict[str, Any]:
-    """Convert the authors' egovlp, staformer or zones checkpoint. `verify` is a manifest."""
+    """Convert the authors' egovlp, staformer or zones checkpoint. `verify` is a manifest.
+
+    `classes` is a clone of their repository, to take Ego4D's class names from without a network.
+    """
     request = request_for("import", store, settings, verify)
+    if classes:
+        request["classes"] = files.absolute(classes)
     request["model"], request["file"] = model, files.absolute(file)
     return launch(request) if verify else perform(request, Runner())
 
@@ -66,6 +76,7 @@ def submit(
 ) -> dict[str, Any]:
     """Predict the test split. `out`, a .zip or .json, gets a copy of its submission."""
     suffix = check_suffix(out, ".zip", ".json")
+    protect_inputs(out, settings, manifest=manifest, store=store)
     result = launch(request_for("submit", store, settings, manifest))
     if (version := load_settings(*settings).submission.version) != OFFICIAL_VERSION:
         log.warning(
@@ -79,6 +90,7 @@ def tune(
 ) -> dict[str, Any]:
     """Fit fusion on half of the val videos. `out`, a .yaml, gets a copy of the preset."""
     check_suffix(out, ".yaml", ".yml")
+    protect_inputs(out, settings, manifest=manifest, store=store)
     return deliver(launch(request_for("tune", store, settings, manifest)), "preset", out)
 
 
@@ -91,6 +103,7 @@ def report(
 ) -> dict[str, Any]:
     """As `run`, with a copy of its page at `out`. With a `video`'s id, `out` is an MP4 of that."""
     check_suffix(out, ".mp4" if video else ".html")
+    protect_inputs(out, settings, manifest=manifest, store=store)
     request = request_for("run", store, settings, manifest)
     if video:
         request["video"] = video
@@ -100,12 +113,3 @@ def report(
 def hotspots(*settings: str, manifest: Url, store: Url = "sta-store") -> dict[str, Any]:
     """Score the forecaster on the val split, beside two baselines."""
     return launch(request_for("hotspots", store, settings, manifest))
-
-
-def doctor(
-    *settings: str, manifest: Url, store: Url = "sta-store", command: str = "run"
-) -> dict[str, Any]:
-    """What `command` (run, submit, rebuild or train) still lacks, and else its first open stage."""
-    if command not in ("run", "submit", "rebuild", "train"):
-        raise StaError(f"{command!r} is not run, submit, rebuild or train")
-    return diagnose({**request_for(command, store, settings, manifest), "model": "all"})

@@ -11,7 +11,15 @@ from sta_flows import printing
 from sta_flows.cli_ingest import ingest
 from sta_flows.cli_operations import operations
 from sta_flows.cli_scene import scene
-from sta_flows.console import AsJson, Layers, ManifestUrl, Picture, Store, answer
+from sta_flows.console import (
+    AsJson,
+    Layers,
+    ManifestUrl,
+    Picture,
+    PrintableFormatter,
+    Store,
+    answer,
+)
 
 app = typer.Typer(
     help="Anticipate hand-object interactions in egocentric video.",
@@ -64,6 +72,9 @@ def import_weights(
         str | None, typer.Option(metavar="MANIFEST", help="Try its uncertain settings on val.")
     ] = None,
     manifest: Annotated[str | None, typer.Option(metavar="URL", help="For a database.")] = None,
+    classes: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="A clone of the authors' code, for names.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Convert released weights, without running code from them."""
@@ -72,7 +83,8 @@ def import_weights(
     def convert() -> dict[str, Any]:
         if model == "database" and manifest:
             return api.import_database(file, *settings or (), manifest=manifest, store=store)
-        return api.import_weights(model, file, *settings or (), store=store, verify=verify)
+        options: dict[str, Any] = {"store": store, "verify": verify, "classes": classes}
+        return api.import_weights(model, file, *settings or (), **options)
 
     answer(convert, printing.flow, as_json)
 
@@ -216,13 +228,17 @@ def hands(
 
 @app.command()
 def doctor(
-    manifest: ManifestUrl,
     settings: Layers = None,
+    manifest: Annotated[
+        str | None, typer.Option(metavar="URL", help="Without one, it only fetches the models.")
+    ] = None,
     store: Store = "sta-store",
-    command: Annotated[str, typer.Option("--for", help="run, submit, rebuild or train.")] = "run",
+    command: Annotated[
+        str, typer.Option("--for", help="run, submit, rebuild, train or scene.")
+    ] = "run",
     as_json: AsJson = False,
 ) -> None:
-    """Say what a command still lacks; exit with 1 if it lacks anything."""
+    """Fetch the pretrained models, and say what else is lacking; exit with 1 if anything is."""
     from sta_flows import api
 
     result = answer(
@@ -282,7 +298,10 @@ def show_settings(settings: Layers = None, as_json: AsJson = False) -> None:
 
 
 def main() -> None:
+    if sys.platform == "win32":
+        sys.exit("Error: on Windows, run sta under WSL 2. Windows' own paths are not supported.")
     handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(PrintableFormatter())
     for package in ("sta_core", "sta_flows", "sta_tasks"):
         logger = logging.getLogger(package)
         logger.addHandler(handler)

@@ -13,7 +13,7 @@ scene = typer.Typer(help="Ask a video where and when an action happens.", no_arg
 @scene.command()
 def build(
     video: Annotated[str, typer.Argument(help="A file, or an id in --manifest.")],
-    out: Annotated[str, typer.Option(metavar="SCENE", help="A folder, or any fsspec URL.")],
+    out: Annotated[str, typer.Option(metavar="SCENE", help="A folder, or an s3:// URL.")],
     settings: Layers = None,
     manifest: Annotated[
         str | None, typer.Option(metavar="URL", help="What `sta ingest` wrote.")

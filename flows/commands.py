@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NotRequired
 
@@ -11,7 +11,8 @@ from typing_extensions import TypedDict
 from sta_core.credentials import redacted
 from sta_core.datasets.folder import rescanned
 from sta_core.datasets.manifest import Manifest
-from sta_core.errors import BadVideos, StaError, raise_bad_videos
+from sta_core.errors import BadVideos, DiskFull, StaError, raise_bad_videos
+from sta_core.hardware import describe_device
 from sta_core.names import METRIC_NAMES
 from sta_core.settings.loading import load_settings
 from sta_core.settings.pipeline import Settings
@@ -22,7 +23,7 @@ from sta_flows.demo import demo
 from sta_flows.hotspots import score_hotspots
 from sta_flows.importing import import_file
 from sta_flows.outputs import Url
-from sta_flows.predict import predict, predict_and_film
+from sta_flows.predict import predict, predict_and_film, submit
 from sta_flows.rebuild import rebuild
 from sta_flows.train import train
 from sta_flows.tune import tune
@@ -32,6 +33,7 @@ from sta_tasks.workspace import Workspace
 log = logging.getLogger(__name__)
 # These take the other videos through every stage when one fails.
 DATASET_WIDE = ("run", "submit", "rebuild")
+NOTHING_COMPUTED = "none, since nothing had to be computed"
 
 
 class Request(TypedDict):
@@ -43,6 +45,7 @@ class Request(TypedDict):
     file: NotRequired[str]
     out: NotRequired[str]
     video: NotRequired[str]
+    classes: NotRequired[str]
 
 
 class Withdrawn(Exception):
@@ -67,7 +70,8 @@ def perform(request: Request, runner: Runner, recover: bool = True) -> dict[str,
     store, layers, used = request["store"], tuple(request["settings"]), runner.used
     settings, skipped = load_settings(*layers), dict[str, str]()
     with _recording(request, settings, runner) as recorder:
-        space = None
+        space, device = None, _Device(request, settings, recorder)
+        runner.before_work = device.announce
         if url := request.get("manifest"):
             manifest = Manifest.load(url)
             if settings.rescan:
@@ -81,7 +85,7 @@ def perform(request: Request, runner: Runner, recover: bool = True) -> dict[str,
             try:
                 result = _dispatch(request, settings, runner, space)
                 break
-            except Outage:
+            except (Outage, DiskFull):
                 raise
             except StaError as error:
                 if not recover:
@@ -100,7 +104,25 @@ def perform(request: Request, runner: Runner, recover: bool = True) -> dict[str,
             for variant, scores in result.get("metrics", {}).items()
         }
         recorder.note(outputs=dict(result.get("outputs", {})), metrics=metrics)
-    return {"stages": runner.tallies(), "run": recorder.id, "missing": skipped, **result}
+    about = {"stages": runner.tallies(), "run": recorder.id, "device": device.name}
+    return {**about, "missing": skipped, **result}
+
+
+class _Device:
+    """Finds where a request's models will run, once it has work, and says so."""
+
+    def __init__(self, request: Request, settings: Settings, recorder: Recorder) -> None:
+        self._command, self._settings, self._recorder = request["command"], settings, recorder
+        self._is_conversion = self._command == "import" and not request.get("manifest")
+        self.name = NOTHING_COMPUTED
+
+    def announce(self) -> None:
+        if self.name == NOTHING_COMPUTED:
+            address = self._settings.cluster.address * (self._command not in ("train", "demo"))
+            choice = "cpu" if self._is_conversion else self._settings.device
+            self.name = f"the workers of {address}" if address else describe_device(choice)
+            self._recorder.note(device=self.name)
+            log.info("Device: %s", self.name)
 
 
 @contextmanager
@@ -127,7 +149,8 @@ def _recording(request: Request, settings: Settings, runner: Runner) -> Iterator
     finally:
         try:
             if state:
-                runner.save(final=True)
+                with suppress(DiskFull):
+                    runner.save(final=True)
             recorder.end(state)
         except StaError as error:
             recorder.fall_silent()
@@ -141,7 +164,8 @@ def _dispatch(
     if command == "demo":
         return demo(store, settings, layers, runner)
     if command == "import":
-        return import_file(store, request["model"], request["file"], layers, runner, space)
+        source = request["model"], request["file"], request.get("classes", "")
+        return import_file(store, *source, layers, runner, space)
     if space is None:
         raise StaError(f"`sta {command}` needs a manifest")
     if command == "train":
@@ -153,7 +177,7 @@ def _dispatch(
     if command == "tune":
         return tune(space, runner)
     if command == "submit":
-        return predict(space, runner, ("test",))
+        return submit(space, runner)
     if video := request.get("video"):
         return predict_and_film(space, runner, video)
     return predict(space, runner)

@@ -32,6 +32,7 @@ def score_hotspots(space: Workspace, runner: Runner) -> dict[str, Any]:
     return {
         "split": split,
         "trained_on": {"hotspots": len(seen)} if seen else {},
+        "coverage": space.manifest.coverage(split),
         "forecasts": files.read_json(scores.url),
         "outputs": {"scores": scores.url},
     }

@@ -1,6 +1,6 @@
 """Convert a released file, and make it the store's latest."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from sta_core.affordances.database import read_database
 from sta_core.errors import StaError
 from sta_core.evaluation.metric import METRICS
+from sta_core.released.class_names import ego4d_names
 from sta_core.released.quirks import REPORTED_OVERALL, alternatives
 from sta_core.settings.loading import stated_keys
 from sta_core.settings.models import StaformerSettings
@@ -28,6 +29,7 @@ def import_file(
     store: str,
     model: str,
     file: str,
+    classes: str,
     layers: tuple[str, ...],
     runner: Runner,
     space: Workspace | None,
@@ -43,7 +45,8 @@ def import_file(
         raise StaError("Only staformer has settings to verify")
     if space and not space.manifest.has_labels("val"):
         raise StaError("--verify needs a manifest whose val split has labels")
-    job = importing.import_job(store, model, file, layers)
+    job = importing.import_job(store, model, file, classes, layers)
+    is_new = not files.exists(job.url)
     runner.run("import", [job], "driver")
     result: dict[str, Any] = {}
     if space:
@@ -53,8 +56,21 @@ def import_file(
             runner.run("import", [job := importing.resaving_job(store, best)], "driver")
     quirks_stated = any(".quirks." in key for key in stated_keys(*layers))
     url = job.url if space or quirks_stated else _verified_copy(job.url, model) or job.url
+    if model == "staformer" and not is_new:
+        url = _with_names(store, url, classes, runner)
     runner.publish(url)
     return {**result, "outputs": {model: url}}
+
+
+def _with_names(store: str, url: str, clone: str, runner: Runner) -> str:
+    """An earlier import may have had no network, and so no class names."""
+    weights = read_weights(url, "staformer", StaformerSettings)
+    if weights.names or not (names := ego4d_names(weights.classes, clone)):
+        return url
+    runner.run(
+        "import", [job := importing.resaving_job(store, replace(weights, names=names))], "driver"
+    )
+    return job.url
 
 
 def _verified_copy(url: str, model: str) -> str | None:

@@ -102,6 +102,8 @@ def infer(space: Workspace, runner: Runner, split: str) -> Inference:
         # Imported weights do not say which verbs go with which nouns.
         pairs = count_pairs(manifest.labels_of("train"))
         learned_from["verb counts"] = manifest.recordings_of("train")
+    if staformers and not space.manifest.classes:
+        classes = staformers[0].names or classes
     lift = verb_lift(pairs, classes) if pairs else None
     sources = Sources(shards, candidates, priors, hotspots, listed, lift)
     stages = {name: parts_of(jobs) for name, jobs, _ in plan.steps}

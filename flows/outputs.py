@@ -1,12 +1,27 @@
-"""Copy a result to where `--out` says."""
+"""Copy a result to where `--out` says, and never over anything that the command reads."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
+from sta_core.datasets.ego4d import NARRATION_FILE
+from sta_core.datasets.manifest import Manifest
 from sta_core.errors import StaError
+from sta_core.settings.loading import files_named
 from sta_core.store import files
+from sta_core.store.ledger import CHECKED
 
 Url = str | os.PathLike[str]
+STORE_FOLDERS = (
+    *CHECKED,
+    "weights",
+    "training",
+    "presets",
+    "runs",
+    "running",
+    "world",
+    "manifests",
+)
 
 
 def check_suffix(out: Url | None, *suffixes: str) -> str:
@@ -16,6 +31,35 @@ def check_suffix(out: Url | None, *suffixes: str) -> str:
     if (suffix := os.path.splitext(files.absolute(out))[1].lower()) not in suffixes:
         raise StaError(f"{out} must end in {' or '.join(suffixes)}")
     return suffix
+
+
+def protect_inputs(
+    out: Url | None,
+    layers: Sequence[str],
+    *inputs: Url,
+    manifest: Url | None = None,
+    store: Url | None = None,
+) -> None:
+    """Call before any work. `out` may replace an earlier output, but nothing that is read."""
+    if not (out and files.exists(target := files.absolute(out))):
+        return
+    read = [*map(files.absolute, inputs), *files_named(*layers)]
+    if manifest:
+        read += (loaded := Manifest.load(folder := files.absolute(manifest))).files_read(folder)
+        # A rescan reads the whole folder, and not every manifest lists its annotation files.
+        is_video = target.lower().endswith(".mp4") and _within(target, loaded.origin.get("source"))
+        name = target.rpartition("/")[2]
+        if is_video or name == NARRATION_FILE or name.startswith("fho_"):
+            read.append(target)
+    if store and any(_within(target, f"{files.absolute(store)}/{each}") for each in STORE_FOLDERS):
+        read.append(target)
+    files.refuse_overwrite(target, read)
+
+
+def _within(url: str, folder: str | None) -> bool:
+    if folder and files.local_path(url):
+        url, folder = os.path.realpath(url), os.path.realpath(folder)
+    return bool(folder) and url.startswith(f"{folder}/")
 
 
 def deliver(result: dict[str, Any], output: str, out: Url | None) -> dict[str, Any]:

@@ -1,14 +1,13 @@
 """Each command's result, in words."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
 from sta_core import names
 from sta_core.names import METRIC_NAMES as METRICS
 
 FORECAST_NAMES = ("ADE", "FDE", "Best ADE", "Best FDE", "SIM", "AUC-J", "NSS")
-VIDEOS_NAMED = 20
+ROWS_NAMED = 10
 Result = dict[str, Any]
 
 
@@ -21,15 +20,19 @@ def stages(tallies: Result) -> str:
 
 
 def flow(result: Result) -> str:
-    parts = [stages(result["stages"])]
+    parts = [stages(result["stages"]) + f"\nDevice: {result.get('device')}" * ("device" in result)]
     if missing := result.get("missing"):
         causes = (f"  {video}: {cause}" for video, cause in missing.items())
-        parts.append("\n".join([incomplete(list(missing)), *causes]))
+        parts.append("\n".join([names.incomplete(list(missing)), *causes]))
     if "zones" in result:
         parts.append(f"The database holds {result['zones']} zones.")
     if metrics := names.distinct_variants(result.get("metrics", {})):
         named = {names.VARIANT_NAMES[variant]: figures for variant, figures in metrics.items()}
         parts.append(_metrics(f"Top-5 mAP, {result['split']}", named))
+    if coverage := result.get("coverage"):
+        parts.append(names.partial_coverage(coverage))
+    if empty := result.get("empty_samples"):
+        parts.append(names.empty_samples(empty, result["samples"]))
     if result.get("trained_on") and (metrics or result.keys() & {"tuned", "forecasts"}):
         parts.append(names.not_held_out(result["trained_on"]))
     if short := result.get("short_of_zones"):
@@ -48,12 +51,6 @@ def flow(result: Result) -> str:
             f"scores {result['random_listing']:.2f} on Noun."
         )
     return "\n\n".join([*parts, output_lines(result)])
-
-
-def incomplete(videos: Sequence[str], subject: str = "This") -> str:
-    named = ", ".join(videos[:VIDEOS_NAMED])
-    more = f" and {len(videos) - VIDEOS_NAMED} more" * (len(videos) > VIDEOS_NAMED)
-    return f"{subject} is incomplete. It lacks these videos: {named}{more}."
 
 
 def status(result: Result) -> str:
@@ -105,19 +102,33 @@ def faults(result: Result) -> str:
 
 
 def manifest(result: Result) -> str:
-    samples = ", ".join(f"{count} {split}" for split, count in result["samples"].items())
-    counts = "".join(f"\n  {count} {rule}" for rule, count in result["counts"].items())
-    return (
+    samples = ", ".join(f"{count} {split}" for split, count in result["samples"].items()) or "no"
+    lines = [
         f"{result['manifest']}: {result['videos']} videos; {samples} samples; "
-        f"{result['labels']} labels; {result['narrations']} narrations{counts}"
-    )
+        f"{result['labels']} labels; {result['narrations']} narrations"
+    ]
+    for action, count in result["counts"].items():
+        entries = result["named"].get(action, [])
+        lines += [f"  {count} {action}", *(f"    {entry}" for entry in entries[:ROWS_NAMED])]
+        if len(entries) > ROWS_NAMED:
+            lines.append(f"    and {len(entries) - ROWS_NAMED} more, which manifest.json lists")
+    if "download" in result:
+        lines += ["To download the missing videos, run this, and then ingest again:"]
+        lines += [f"  {result['download']}"]
+    return "\n".join(lines)
 
 
 def diagnosis(result: Result) -> str:
+    lines = [f"Device: {result['device']}"] * bool(result["device"])
+    lines += [f"Pretrained model {name}: {state}" for name, state in result["models"].items()]
     if result["lacks"]:
-        return "\n".join(f"- {lack}" for lack in result["lacks"])
-    stage = result["next_stage"]
-    return f"Nothing is lacking. {f'Work starts with {stage}.' if stage else 'All is computed.'}"
+        return "\n".join([*lines, *(f"- {lack}" for lack in result["lacks"])])
+    verdict = "Nothing is lacking."
+    if stage := result.get("next_stage"):
+        verdict += f" The first stage with work to do is {stage}."
+    elif "next_stage" in result:
+        verdict += " All is computed."
+    return "\n".join([*lines, verdict])
 
 
 def settings(result: Result) -> str:
@@ -143,7 +154,7 @@ def _run(record: Result) -> str:
         where = f"{at['stage']}, {at['done']} of {at['total']} items" if at else "planning"
         lines.append(f"{where}; last heard {record['silent_seconds']:.0f} s ago")
     told = [f"{video}: {cause}" for video, cause in record.get("missing", {}).items()]
-    lines += record["error"].splitlines() if "error" in record else told[:VIDEOS_NAMED]
+    lines += record["error"].splitlines() if "error" in record else told[: names.VIDEOS_NAMED]
     return "\n  ".join(lines)
 
 

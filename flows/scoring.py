@@ -22,17 +22,19 @@ def gather(
     variants: dict[str, Sources],
     classes: Classes,
     trained_on: dict[str, int],
-    uids: list[str] | None = None,
+    split: str = "",
 ) -> dict[str, Job]:
-    """Each variant's predictions, in one table. It answers for `uids`, or else for its shards'."""
+    """Each variant's predictions, in one table. It answers for `split`, or else for its shards."""
     jobs = fusion_jobs(space, list(variants.values()))
     is_brief = len(jobs) <= HOME_SHARDS and sum(job.size for job in jobs) <= HOME_SAMPLES
     runner.run("fusion", jobs, "driver" if is_brief else "worker")
     parts = parts_of(jobs)
     fused = {name: parts[place :: len(variants)] for place, name in enumerate(variants)}
     space.require_whole("submission")
+    uids = space.manifest.uids_of(split) if split else None
+    about = classes, trained_on, space.manifest.absent_videos(split) if split else ()
     tables = {
-        name: results.predictions_job(space, uids or variants[name].uids, own, classes, trained_on)
+        name: results.predictions_job(space, uids or variants[name].uids, own, *about)
         for name, own in fused.items()
     }
     runner.run("predictions", list(tables.values()), "driver")

@@ -1,5 +1,6 @@
 """One stage on one file, in this process. They need no manifest and no training."""
 
+import logging
 from collections.abc import Iterator
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,6 +12,7 @@ import polars as pl
 from sta_core import limits
 from sta_core.datasets.manifest import Manifest, Video
 from sta_core.errors import StaError
+from sta_core.hardware import describe_device
 from sta_core.report import pictures
 from sta_core.settings.loading import load_settings, stated_keys
 from sta_core.store import files
@@ -19,10 +21,11 @@ from sta_core.video.archive import Archive, extract
 from sta_core.video.clock import Clock
 from sta_core.video.decode import probe
 from sta_core.video.views import View, hands_view, zones_view
-from sta_flows.outputs import Url, check_suffix
+from sta_flows.outputs import Url, check_suffix, protect_inputs
 from sta_tasks.requirements import find_detector, find_siamese
 from sta_tasks.workspace import Workspace
 
+log = logging.getLogger(__name__)
 IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 MOST_DRAWN_FRAMES, MOST_DRAWN_ZONES = 24, 60
 
@@ -37,7 +40,9 @@ def zones(
     from sta_core.zones.inference import find_zones, load_siamese
 
     trained = stated_keys(*settings) & {"weights.zones", "siamese.head"}
-    space = _workspace(store, settings if trained else (*settings, "siamese.head=cosine"), out)
+    space = _workspace(
+        store, settings if trained else (*settings, "siamese.head=cosine"), video, out
+    )
     source, weights = video_at(video), find_siamese(space)
     with TemporaryDirectory(prefix="sta-") as folder:
         archive = extract_every(
@@ -65,9 +70,7 @@ def hands(
 
     if not 0 < every < float("inf"):
         raise StaError(f"The time between frames must be a positive number, not {every}")
-    space = _workspace(store, (*settings, "hotspots.detections="), out)
-    if out and files.absolute(out) == files.absolute(file):
-        raise StaError(f"The picture would replace {file} itself. Give another --out.")
+    space = _workspace(store, (*settings, "hotspots.detections="), file, out)
     url, weights = files.absolute(file), find_detector(space)
     view = hands_view(weights.settings)
     with TemporaryDirectory(prefix="sta-") as folder:
@@ -94,10 +97,12 @@ def hands(
     return {"frames": listed, **_outputs(out)}
 
 
-def _workspace(store: Url, layers: tuple[str, ...], out: Url | None) -> Workspace:
+def _workspace(store: Url, layers: tuple[str, ...], file: Url, out: Url | None) -> Workspace:
     check_suffix(out, ".png")
-    empty = Manifest(VIDEOS.frame(), SAMPLES.frame())
-    return Workspace(files.absolute(store), "", empty, load_settings(*layers), layers)
+    protect_inputs(out, layers, file)
+    empty, settings = Manifest(VIDEOS.frame(), SAMPLES.frame()), load_settings(*layers)
+    log.info("Device: %s", describe_device(settings.device))
+    return Workspace(files.absolute(store), "", empty, settings, layers)
 
 
 def _outputs(out: Url | None) -> dict[str, Any]:

@@ -114,13 +114,15 @@ def _forecaster_job(space: Workspace, runner: Runner, views: list[Clips], later:
 
 
 def _hand_labels(space: Workspace) -> pl.DataFrame:
+    space.manifest.require("hand_labels", "The detector learns from fho_scod_train.json")
     labels = space.manifest.hand_labels.join(
         space.manifest.samples_of("train"), on="video", how="semi", maintain_order="left"
     )
     if labels.is_empty():
         raise StaError(
             "The detector learns from fho_scod_train.json, and the manifest has none of "
-            "its boxes on training videos. Ingest with that file, or use a pretrained detector."
+            "its boxes on training videos. Ego4D v1 has that file, and v2 does not: copy it into "
+            "v2's annotations and ingest again, or use a pretrained detector."
         )
     return labels.with_columns(sample_uid())
 

@@ -57,6 +57,7 @@ def tune(space: Workspace, runner: Runner) -> dict[str, Any]:
         "held_out": score(space, runner, tables, labels_of(held), rivals={"after": "before"}),
         "held_out_videos": sorted(set(labels_of(held)["video"])),
         "trained_on": found.trained_on,
+        "coverage": space.manifest.coverage("val"),
         "outputs": {"preset": preset.url, "predictions": tables["after"].url},
     }
 

@@ -1,15 +1,11 @@
 """This machine's Dask workers: some for its cores, and one pinned to each GPU."""
 
 import asyncio
-import ctypes
 import logging
 import os
-import sys
 import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from multiprocessing import get_context
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -19,6 +15,7 @@ from distributed import Nanny, Status
 from distributed.utils import LoopRunner
 
 from sta_core.errors import StaError, refuse_credentials
+from sta_core.hardware import usable_gpus
 from sta_core.settings.loading import load_settings
 
 log = logging.getLogger(__name__)
@@ -26,8 +23,6 @@ LOOPBACK = "127.0.0.1"
 GPU = {"GPU": 1}
 MOST_DEFAULT_WORKERS = 8
 JOIN_SECONDS = 120
-# PyTorch's ROCm builds offer these GPUs as `cuda` too.
-AMD_DEVICE = "/dev/kfd"
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -56,12 +51,7 @@ def worker_count(setting: int) -> int:
 
 def visible_gpus(device: str) -> list[str]:
     """The value of CUDA_VISIBLE_DEVICES that pins a worker to each."""
-    if device == "cpu" or (device == "auto" and _lacks_gpu_driver()):
-        return []
-    # Asked in another process: torch would take half of the driver's memory.
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        count = pool.submit(_gpu_count, device).result()
-    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    count, named = len(usable_gpus(device)), os.environ.get("CUDA_VISIBLE_DEVICES")
     return named.split(",")[:count] if named else [str(index) for index in range(count)]
 
 
@@ -148,22 +138,3 @@ def _restore(variables: dict[str, str | None]) -> None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
-
-
-def _lacks_gpu_driver() -> bool:
-    """Saves the seconds that torch takes to import. CUDA loads its driver by this name."""
-    if sys.platform != "linux" or os.path.exists(AMD_DEVICE):
-        return False
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return True
-    return False
-
-
-def _gpu_count(device: str) -> int:
-    import torch
-
-    from sta_core.training.devices import pick_device
-
-    return torch.cuda.device_count() if pick_device(device).type == "cuda" else 0

@@ -26,6 +26,10 @@ class Classes:
     def __bool__(self) -> bool:
         return bool(self.nouns)
 
+    @property
+    def counts(self) -> tuple[int, int]:
+        return len(self.nouns), len(self.verbs)
+
     def difference(self, other: "Classes") -> str | None:
         """The first disagreement, in words."""
         kinds = (("noun", self.nouns, other.nouns), ("verb", self.verbs, other.verbs))

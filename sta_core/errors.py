@@ -1,5 +1,6 @@
 """Errors that a user can mend. The command line prints them without a traceback."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
@@ -8,6 +9,8 @@ from sta_core.credentials import holds_credentials, redacted
 
 FAULTS_SHOWN = 50
 E = TypeVar("E", bound="StaError")
+# Control characters but the line break, and those that reverse the direction of text.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class StaError(Exception):
@@ -17,6 +20,10 @@ class StaError(Exception):
         super().__init__(redacted(message))
         # More for a program to read: `--json` prints it beside the message.
         self.details: dict[str, Any] = {}
+
+
+class BadVideo(StaError):
+    """A fault of one video's own file. No other error lets a run go on without that video."""
 
 
 class BadVideos(StaError):
@@ -29,8 +36,17 @@ class SharedFault(StaError):
     """A fault of what all videos need, such as weights. No video is blamed, and the run stops."""
 
 
+class DiskFull(SharedFault):
+    """A write failed for want of space."""
+
+
 class _ValidationError(Protocol):
     def errors(self) -> Sequence[Any]: ...
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a name in a file cannot drive the terminal."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def raise_faults(subject: str, faults: Sequence[str]) -> None:

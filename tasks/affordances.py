@@ -78,7 +78,8 @@ def descriptor_jobs(
 
 def database_job(space: Workspace, encoder: Encoder, descriptors: list[Job]) -> Job:
     classes, urls = space.manifest.classes, [job.url for job in descriptors]
-    missing = sorted(space.skipped.keys() & space.manifest.videos_of("train"))
+    lost = space.skipped.keys() & space.manifest.videos_of("train")
+    missing = sorted({*lost, *space.manifest.absent_videos("train")})
 
     def work(url: str) -> None:
         # Two clips of one recording each number their zones from 0.

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from sta_core.errors import StaError
+from sta_core.errors import BadVideo
 from sta_core.store import files
 from sta_core.store.keys import content_identity
 from sta_core.video.archive import Archive, extract
+from sta_core.video.container import blaming_the_video
 from sta_tasks.jobs import Job
 
 
@@ -44,6 +45,8 @@ def _extract_missing(archives: list[Archive]) -> None:
     if missing := [archive for archive in archives if not files.exists(archive.url)]:
         video = missing[0].video
         # Its frames would be stored for good under the name of what was there before.
-        if video.identity and content_identity(video.url) != video.identity:
-            raise StaError(f"{video.url} was replaced during the run")
+        with blaming_the_video(video.url):
+            found = video.identity and content_identity(video.url)
+        if found != video.content_identity:
+            raise BadVideo(f"{video.url} was replaced during the run")
         extract(missing)

@@ -18,7 +18,7 @@ from sta_tasks.jobs import Job
 from sta_tasks.joint import work_on_missing
 from sta_tasks.workspace import Workspace
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from functools import partial
 from sta_core import limits
 from sta_core.affordances.database import write_database
 from sta_core.errors import StaError
+from sta_core.released.class_names import ego4d_names
 from sta_core.settings.loading import describe, load_settings, stated_keys
 from sta_core.settings.models import EGOVLP, EgoVlpSettings, Quirks, StaformerSettings
 from sta_core.store.keys import content_identity, table_key, whole_digest
@@ -17,10 +18,10 @@ from sta_tasks.workspace import Workspace
 VERSION = 1
 
 
-def import_job(store: str, model: str, file: str, layers: tuple[str, ...]) -> Job:
+def import_job(store: str, model: str, file: str, classes: str, layers: tuple[str, ...]) -> Job:
     converters = {
         EGOVLP: partial(_egovlp, file),
-        "staformer": partial(_staformer, file, layers),
+        "staformer": partial(_staformer, file, classes, layers),
         "zones": partial(_siamese, file),
     }
     if model not in converters:
@@ -59,8 +60,8 @@ def with_quirks(weights: Weights[StaformerSettings], quirks: Quirks) -> Weights[
 
 
 def resaving_job(store: str, weights: Weights[StaformerSettings]) -> Job:
-    """The same tensors in a file that carries `weights.settings`."""
-    work, key = partial(_resave, weights), (VERSION, weights.identity)
+    """The same tensors in a file that carries `weights.settings` and `weights.names`."""
+    work, key = partial(_resave, weights), (VERSION, weights.identity, weights.names)
     return keyed_job(f"{store}/weights/staformer", key, work, suffix=".safetensors")
 
 
@@ -72,12 +73,14 @@ def _egovlp(file: str, url: str) -> None:
     save_weights(url, model, EGOVLP, settings)
 
 
-def _staformer(file: str, layers: tuple[str, ...], url: str) -> None:
+def _staformer(file: str, clone: str, layers: tuple[str, ...], url: str) -> None:
     from sta_core.released.staformer import convert_staformer
     from sta_core.training.checkpoints import save_weights
 
     model, classes = convert_staformer(file, layers)
-    save_weights(url, model, "staformer", model.settings, classes)
+    save_weights(
+        url, model, "staformer", model.settings, classes, names=ego4d_names(classes, clone)
+    )
 
 
 def _siamese(file: str, url: str) -> None:
@@ -93,4 +96,4 @@ def _resave(weights: Weights[StaformerSettings], url: str) -> None:
     from sta_core.training.checkpoints import restore, save_weights
 
     model = restore(Staformer(weights.settings, weights.classes, weights.backbone), weights)
-    save_weights(url, model, "staformer", weights.settings, weights.classes)
+    save_weights(url, model, "staformer", weights.settings, weights.classes, names=weights.names)

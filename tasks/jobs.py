@@ -2,15 +2,13 @@
 
 import logging
 import time
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from sta_core.credentials import redacted
-from sta_core.errors import SharedFault, StaError, raise_bad_videos, raise_faults
+from sta_core.errors import BadVideo, SharedFault, StaError, raise_bad_videos, raise_faults
 from sta_core.progress import progress
 from sta_core.store.faults import Outage, patiently
 from sta_core.store.keys import key_in, keyed_url
@@ -31,15 +29,13 @@ Place = Literal["worker", "model", "driver"]
 class Job:
     """`work` writes every one of `outputs`. `label` is its video, if it has just one.
 
-    `size` weighs it against the other jobs of its stage. One of several videos can be done as
-    `pieces` instead, a video each, to find which of them fails.
+    `size` weighs it against the other jobs of its stage.
     """
 
     outputs: tuple[str, ...]
     work: Callable[[], None]
     label: str = ""
     size: int = 1
-    pieces: tuple["Job", ...] = ()
 
     @property
     def url(self) -> str:
@@ -83,11 +79,18 @@ class Tally:
     cpu_seconds: float = 0.0
 
 
+class Cause(NamedTuple):
+    """Why a job failed. Only a video's own fault lets a run go on without that video."""
+
+    text: str
+    blames_video: bool = False
+
+
 @dataclass
 class Outcome:
     """Of a batch of jobs. `causes` are by place in the batch."""
 
-    causes: dict[int, str] = field(default_factory=dict)
+    causes: dict[int, Cause] = field(default_factory=dict)
     seconds: float = 0.0
     cpu_seconds: float = 0.0
 
@@ -101,13 +104,7 @@ def attempt(jobs: Sequence[Job]) -> Outcome:
         except (Outage, SharedFault):
             raise
         except StaError as error:
-            causes[place] = str(error)
-        except Exception as error:
-            # A strange video can upset any library. Without a video to blame, it is a bug.
-            if not (job.label or job.pieces):
-                raise
-            log.warning("%s", redacted(traceback.format_exc()))
-            causes[place] = redacted(f"{type(error).__name__}: {error}")
+            causes[place] = Cause(str(error), isinstance(error, BadVideo) and bool(job.label))
     return Outcome(causes, time.perf_counter() - started, time.process_time() - cpu_started)
 
 
@@ -118,6 +115,8 @@ class Runner:
         self.stages: dict[str, Tally] = {}
         self.failures: list[Failure] = []
         self.used = Used()
+        # Called before the first stage that has work, so that an idle run never waits for it.
+        self.before_work: Callable[[], Any] = lambda: None
         self.ledger = Ledger()
         self.recorder: Recorder | None = None
         self._stage_of: dict[str, str] = {}
@@ -141,6 +140,7 @@ class Runner:
         pending = {job.outputs: job for job in jobs if not missing.isdisjoint(job.outputs)}
         try:
             if pending:
+                self.before_work()
                 self.compute(stage, list(pending.values()), place, missing)
                 log.info(
                     "%s: computed %d in %.0f s", stage, len(missing), time.perf_counter() - started
@@ -197,9 +197,6 @@ class Runner:
         # So that `sta gc` keeps this stage's files even if the run is killed in it.
         self.save()
         tally, failed = self.stages[stage], self._causes(stage, jobs, place)
-        if pieces := [piece for job in failed for piece in job.pieces]:
-            failed = {job: cause for job, cause in failed.items() if not job.pieces}
-            failed |= self._causes(stage, pieces, place)
         made = self.ledger.sound(missing, fresh=True)
         self._whole |= made
         self._computed |= made
@@ -208,18 +205,17 @@ class Runner:
             own == stage and url not in self._whole for url, own in self._stage_of.items()
         )
         if failed:
-            failures = sorted({Failure(stage, job.label, cause) for job, cause in failed.items()})
-            self.failures += failures
-            _raise_failures(f"The {stage} stage failed. What it finished is kept", failures)
+            self.failures += sorted({Failure(stage, j.label, c.text) for j, c in failed.items()})
+            _raise_failures(f"The {stage} stage failed. What it finished is kept", failed)
         if absent := missing - made:
             raise StaError(
                 f"{min(absent)} was written, and is not there. Every worker must reach the store "
                 "under the same URL."
             )
 
-    def _causes(self, stage: str, jobs: list[Job], place: Place) -> dict[Job, str]:
+    def _causes(self, stage: str, jobs: list[Job], place: Place) -> dict[Job, Cause]:
         """Does the jobs, and says why those that failed did."""
-        size, done, failed = sum(job.size for job in jobs), 0, dict[Job, str]()
+        size, done, failed = sum(job.size for job in jobs), 0, dict[Job, Cause]()
         self._report({"stage": stage, "done": 0, "total": size})
         # One job has no progress to show here. If it trains, it draws its own bar.
         with progress(stage, size, "items", hidden=len(jobs) == 1) as bar:
@@ -240,8 +236,9 @@ def _one_by_one(jobs: list[Job]) -> Iterator[tuple[Sequence[Job], Outcome]]:
     return (([job], attempt([job])) for job in jobs)
 
 
-def _raise_failures(subject: str, failures: list[Failure]) -> None:
-    if not all(failure.video for failure in failures):
-        raise_faults(subject, [f"{v}: {cause}" if v else cause for _, v, cause in failures])
-    by_video = groupby(failures, lambda failure: failure.video)
-    raise_bad_videos(subject, {v: "; ".join(f.cause for f in own) for v, own in by_video})
+def _raise_failures(subject: str, failed: dict[Job, Cause]) -> None:
+    failures = sorted({(job.label, cause.text) for job, cause in failed.items()})
+    if not all(cause.blames_video for cause in failed.values()):
+        raise_faults(subject, [f"{video}: {text}" if video else text for video, text in failures])
+    by_video = groupby(failures, lambda failure: failure[0])
+    raise_bad_videos(subject, {v: "; ".join(text for _, text in own) for v, own in by_video})

@@ -25,15 +25,13 @@ def joint_jobs(
     """
 
     def job_of(places: list[int]) -> Job:
-        by_video = groupby(places, lambda place: shards[place].video.video)
-        runs = [(video, list(own)) for video, own in by_video]
+        videos = {shards[place].video.video for place in places}
         outputs = tuple(urls[place] for place in places)
         return Job(
             outputs,
             partial(work_on_missing, work, [inputs[place] for place in places], outputs),
-            runs[0][0] if len(runs) == 1 else "",
+            videos.pop() if len(videos) == 1 else "",
             sum(len(shards[place].uids) for place in places),
-            tuple(job_of(own) for _, own in runs if len(runs) > 1),
         )
 
     before = list(accumulate((len(shard.uids) for shard in shards), initial=0))

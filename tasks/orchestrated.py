@@ -17,7 +17,7 @@ from sta_core.errors import StaError
 from sta_core.store import files
 from sta_core.store.runs import code_version
 from sta_tasks.batching import Backlog
-from sta_tasks.jobs import Job, Outcome, Place, Runner, attempt
+from sta_tasks.jobs import Cause, Job, Outcome, Place, Runner, attempt
 
 log = logging.getLogger(__name__)
 # One runs and one waits beside it, so that a worker never idles while the driver answers.
@@ -26,6 +26,7 @@ FEWEST_SHARDS_A_GPU_TASK = 4
 POLL_SECONDS = 5.0
 # Dask tries a task on four workers before it gives it up. A job may end so this often.
 DEATHS_A_JOB = 2
+DEATHS = "every worker that took it died, perhaps for memory"
 
 
 class Workers(Protocol):
@@ -121,7 +122,8 @@ class ClusterRunner(Runner):
                             )
                             suspects.extend(batch)
                             continue
-                        outcome = Outcome({0: "every worker that took it died, perhaps for memory"})
+                        # Only the frames stage opens the file, which may crash its decoder.
+                        outcome = Outcome({0: Cause(DEATHS, blames_video=stage == "frames")})
                     yield batch, outcome
         finally:
             for future in running:

@@ -17,7 +17,8 @@ from sta_core.settings.pipeline import FusionSettings
 from sta_core.store import files
 from sta_core.store.keys import key_in, table_key
 from sta_core.store.schemas import DATABASE, DETECTIONS, PREDICTIONS, SUPPORT
-from sta_core.video.decode import Converter, decode
+from sta_core.video.decode import decode, display_of
+from sta_core.video.display import Converter
 from sta_core.video.shards import Clips
 from sta_tasks.fusion import Sources
 from sta_tasks.jobs import Job, Runner, Tally, keyed_job
@@ -130,7 +131,7 @@ class Report:
         width = min(STILL_WIDTH, video.width)
         if self.stills and self.stills[index].archive.shape[1] >= STILL_WIDTH:
             return [jpeg(self.stills[index].read(row)[0], width, video.extent) for row in rows]
-        convert = Converter("rgb24")
+        convert = Converter(display_of(video.url), "rgb24")
         found = {
             number: jpeg(convert(frame), width, video.extent)
             for number, frame in decode(video.url, sorted(set(frames)))

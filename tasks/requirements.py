@@ -1,5 +1,6 @@
 """Find the weights and the database that a flow needs, before it does any work."""
 
+import logging
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,6 +11,7 @@ from sta_core.affordances.database import Database, read_database
 from sta_core.classes import Classes
 from sta_core.encoders.hub import EGOVLP_TOKENIZER, SMALL_FILES, model_folder
 from sta_core.errors import BadVideos, StaError, noting, raise_bad_videos, raise_faults
+from sta_core.names import incomplete
 from sta_core.settings.loading import describe, load_settings, stated_keys
 from sta_core.settings.models import (
     EGOVLP,
@@ -28,9 +30,10 @@ from sta_core.store import files
 from sta_core.store.keys import whole_digest
 from sta_core.store.weights import Weights, latest, pretrained, read_weights
 from sta_core.video.shards import Shard
-from sta_core.video.views import still_view
+from sta_core.video.views import View
 from sta_tasks.workspace import Workspace
 
+log = logging.getLogger(__name__)
 S = TypeVar("S")
 
 
@@ -54,6 +57,8 @@ def require_all(*finders: Callable[[], Any]) -> list[Any]:
 def require_labels(space: Workspace) -> None:
     if space.manifest.labels_of("train").is_empty():
         raise StaError("The manifest's train split has no labels")
+    if absent := space.manifest.absent_videos("train"):
+        log.warning("%s", incomplete(absent, "The train split"))
 
 
 def check_resolution(space: Workspace, shards: list[Shard], model: StaformerSettings) -> None:
@@ -62,11 +67,11 @@ def check_resolution(space: Workspace, shards: list[Shard], model: StaformerSett
     small = {
         video.video: "{} is {}x{}".format(video.url, *video.file_size)
         for video in {shard.video for shard in shards}
-        if still_view(model).scale(*video.file_size) > 1
+        if video.is_reduced and View(model.still_size).scale(*video.file_size) > 1
     }
-    cure = "Ingest a larger copy, or set frames.upscale=true, which costs accuracy."
+    cure = "Ingest the original, or set frames.upscale=true, which costs accuracy."
     raise_bad_videos(
-        f"These videos are smaller than STAformer's still of {model.still_size} pixels",
+        f"These reduced copies are smaller than STAformer's still of {model.still_size} pixels",
         {video: f"{size}, too small. {cure}" for video, size in small.items()},
     )
 
@@ -112,19 +117,21 @@ class Start(NamedTuple):
     digests: list[str]
     checkpoint: Weights[StaformerSettings] | None = None
     egovlp: Weights[EgoVlpSettings] | None = None
+    hub_models: tuple[str, ...] = ()
 
 
 def find_start(space: Workspace) -> Start:
     if chosen := space.settings.train.staformer.start:
         return _start_from_checkpoint(space, chosen)
     settings = space.settings.staformer
-    digests = [pretrained(name, None).digest for name in settings.hub_models]
+    found = [pretrained(name, None) for name in settings.hub_models]
+    digests, pins = [each.digest for each in found], tuple(each.location for each in found)
     if settings.video_encoder != EGOVLP:
-        return Start(settings, digests)
+        return Start(settings, digests, hub_models=pins)
     egovlp = find_egovlp(space, "choose another staformer.video_encoder")
     settings = replace(settings, video_tower=egovlp.settings.tower)
     _honour(space, "staformer", settings, egovlp.location, "with staformer.video_encoder=small")
-    return Start(settings, [*digests, egovlp.digest], egovlp=egovlp)
+    return Start(settings, [*digests, egovlp.digest], egovlp=egovlp, hub_models=pins)
 
 
 def _start_from_checkpoint(space: Workspace, chosen: str) -> Start:

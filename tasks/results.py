@@ -1,5 +1,6 @@
 """The stages that gather a split: predictions, metrics, the submission, support and a film."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -30,18 +31,19 @@ def predictions_job(
     fused: list[Job],
     classes: Classes,
     trained_on: dict[str, int],
+    absent: Sequence[str] = (),
 ) -> Job:
-    """`uids` are all that it answers for. Those of skipped videos count as empty."""
+    """`uids` are all that it answers for. Those of skipped and `absent` videos count as empty."""
     header: dict[str, Any] = {"classes": classes, "trained_on": trained_on}
     key: tuple[Any, ...] = (VERSION, [job.key for job in fused], header)
-    if space.skipped:
-        header["missing"], key = sorted(space.skipped), (*key, uids)
+    if missing := sorted({*space.skipped, *absent}):
+        header["missing"], key = missing, (*key, uids)
     work = partial(_gather, [job.url for job in fused], uids, header)
     return keyed_job(f"{space.store}/predictions", key, work)
 
 
 def scored_labels(space: Workspace, split: str) -> pl.DataFrame:
-    return with_videos(space.manifest.labels_of(split), space.manifest.recorded_samples(split))
+    return with_videos(space.manifest.ground_truth(split), space.manifest.recorded_samples(split))
 
 
 def metrics_job(
@@ -68,7 +70,8 @@ def annotations_job(space: Workspace, split: str, classes: Classes) -> Job:
     tables = (
         manifest.videos.drop("url", "stamp", "identity", "times"),
         manifest.samples_of(split),
-        manifest.labels_of(split),
+        manifest.ground_truth(split),
+        manifest.absent_of(split),
     )
     return keyed_job(
         f"{space.store}/annotations",

@@ -9,6 +9,7 @@ import polars as pl
 
 from sta_core.affordances.moments import describe_moments
 from sta_core.classes import Classes, Pairs
+from sta_core.encoders.hub import using_revisions
 from sta_core.fusion.priors import count_pairs
 from sta_core.settings.models import SMALL, DetectorSettings, StaformerSettings
 from sta_core.settings.pipeline import Settings
@@ -41,12 +42,14 @@ class _Course:
     fed_by: str = ""
     recordings: tuple[str, ...] = ()
     pairs: Pairs = ()
+    # The pretrained models that it starts from, pinned.
+    starts: tuple[str, ...] = ()
 
 
 def staformer_job(space: Workspace, start: Start, train: Footage, val: Footage | None) -> Job:
     settings: StaformerSettings = start.settings
     classes, labels = space.manifest.classes, space.manifest.labels_of("train")
-    val_labels = space.manifest.labels_of("val") if val else labels.clear()
+    val_labels = space.manifest.ground_truth("val") if val else labels.clear()
     batch_size = space.settings.candidates.batch_size
 
     def prepare() -> "Lesson":
@@ -65,7 +68,13 @@ def staformer_job(space: Workspace, start: Start, train: Footage, val: Footage |
     inputs = [footage, table_key(labels), table_key(val_labels), start.digests]
     seen_before = start.checkpoint.recordings if start.checkpoint else ()
     course = _Course(
-        "staformer", settings, prepare, classes, recordings=seen_before, pairs=count_pairs(labels)
+        "staformer",
+        settings,
+        prepare,
+        classes,
+        recordings=seen_before,
+        pairs=count_pairs(labels),
+        starts=start.hub_models,
     )
     return _training_job(space, course, inputs)
 
@@ -80,8 +89,8 @@ def siamese_job(space: Workspace, archives: list[Archive]) -> Job:
 
         return Lesson(partial(Siamese, settings), FramePairs(archives, settings, seed, device))
 
-    inputs = [[archive.key for archive in archives], _trunk_digest(settings.trunk)]
-    return _training_job(space, _Course("zones", settings, prepare), inputs)
+    inputs = [[archive.key for archive in archives]]
+    return _trunk_training_job(space, _Course("zones", settings, prepare), inputs)
 
 
 def encoder_job(space: Workspace, views: list[Clips]) -> Job:
@@ -108,8 +117,8 @@ def detector_job(space: Workspace, views: list[Clips], labels: pl.DataFrame) -> 
 
         return Lesson(partial(CentreDetector, settings), BoxedFrames(views, labels))
 
-    inputs = [_keys(views), table_key(labels), _trunk_digest(settings.trunk)]
-    return _training_job(space, _Course("hands", settings, prepare), inputs)
+    inputs = [_keys(views), table_key(labels)]
+    return _trunk_training_job(space, _Course("hands", settings, prepare), inputs)
 
 
 def forecaster_job(
@@ -134,9 +143,9 @@ def forecaster_job(
         )
         return Lesson(partial(Forecaster, settings), Reaches(shards, settings.size))
 
-    inputs = [_keys(views), [job.key for job in hands + futures], _trunk_digest(settings.trunk)]
+    inputs = [_keys(views), [job.key for job in hands + futures]]
     course = _Course("hotspots", settings, prepare, fed_by=detector_name(detector))
-    return _training_job(space, course, inputs)
+    return _trunk_training_job(space, course, inputs)
 
 
 def journal_of(store: str, name: str, weights: str) -> str:
@@ -165,15 +174,22 @@ def _fit(course: _Course, settings: Settings, folder: str, url: str) -> None:
     from sta_core.training.journal import Journal
     from sta_core.training.loop import Trainer
 
-    about = {name: value for name, value in vars(course).items() if name != "prepare"}
+    about = {
+        name: value for name, value in vars(course).items() if name not in ("prepare", "starts")
+    }
     journal = Journal(folder, partial(save_weights, **about), settings.train.checkpoint_minutes)
     training, run = getattr(settings.train, course.name), settings.train
     hardware = settings.device, run.precision, run.loaders
-    Trainer(course.name, course.prepare(), training, settings.seed, *hardware).fit(journal, url)
+    with using_revisions(course.starts):
+        Trainer(course.name, course.prepare(), training, settings.seed, *hardware).fit(journal, url)
 
 
-def _trunk_digest(name: str) -> str:
-    return SMALL if name == SMALL else pretrained(name, None).digest
+def _trunk_training_job(space: Workspace, course: _Course, inputs: list[Any]) -> Job:
+    """For a model whose settings name a `trunk`."""
+    if course.settings.trunk == SMALL:
+        return _training_job(space, course, [*inputs, SMALL])
+    trunk = pretrained(course.settings.trunk, None)
+    return _training_job(space, replace(course, starts=(trunk.location,)), [*inputs, trunk.digest])
 
 
 def _keys(views: list[Clips]) -> list[str]:

@@ -18,7 +18,7 @@ from sta_tasks.workspace import Workspace
 if TYPE_CHECKING:
     from sta_core.fusion.tuning import Search
 
-VERSION = 1
+VERSION = 2
 
 
 def tuning_job(

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from sta_core.datasets.ego4d import HAND_FILE, NARRATION_FILE, SPLIT_FILES, ingest_ego4d
-from sta_core.datasets.manifest import INDEX, Manifest
+from sta_core.datasets.ego4d import HAND_FILE, NARRATION_FILE, ingest_ego4d
+from sta_core.datasets.ego4d_files import SPLIT_FILES
+from sta_core.datasets.manifest import Manifest
+from sta_core.datasets.manifest_folder import INDEX
 from sta_core.evaluation.metric import top5_map
 from sta_core.settings.pipeline import WorldSettings
 from sta_core.store import files

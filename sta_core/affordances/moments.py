@@ -11,6 +11,7 @@ def describe_moments(manifest: Manifest) -> pl.DataFrame:
 
     The text is each narrator's latest line. Where there is none, it is made from the labels.
     """
+    manifest.require("narrations", "Zones are described by narration.json")
     samples = manifest.samples_of("train").sort("video", "frame", "uid")
     samples = with_times(samples, videos_in(manifest.videos))
     narrated = (

@@ -1,25 +1,34 @@
 """Read and write Ego4D's annotation files."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, NotRequired
 
 import polars as pl
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, Field, OnErrorOmit
 from typing_extensions import TypedDict
 
 from sta_core import limits
 from sta_core.classes import Classes
 from sta_core.datasets.json_stream import entries_of
-from sta_core.datasets.validation import Index, Number, Size, validated
-from sta_core.store.files import read_json
+from sta_core.datasets.odd_rows import OddRows
+from sta_core.datasets.validation import Index, Number, Size, read_loose_json, valid_rows, validated
+from sta_core.errors import raise_faults
+from sta_core.store import files
 from sta_core.store.schemas import BOX, HAND_LABELS, LABELS, LEFT, NARRATIONS, OBJECT, RIGHT
 
 # Scoring reads these files, and should not wait for the video libraries.
 if TYPE_CHECKING:
     from sta_core.datasets.manifest import Manifest
 
+SPLIT_FILES = {
+    "train": "fho_sta_train.json",
+    "val": "fho_sta_val.json",
+    "test": "fho_sta_test_unannotated.json",
+}
+# Nouns and verbs. v2 appends to v1's, and its test file may still list v1's.
+CLASS_COUNTS = {"v1": (87, 74), "v2": (128, 81)}
 SAMPLE_FIELDS = {
     "where": pl.String,
     "uid": pl.String,
@@ -28,10 +37,11 @@ SAMPLE_FIELDS = {
     "clip": pl.String,
     "clip_frame": pl.Int64,
 }
+MALFORMED_OBJECTS = "malformed objects dropped"
 NARRATION_TAG = re.compile(r"#\w+")
 
 
-class _Category(TypedDict):
+class Category(TypedDict):
     id: Index
     name: str
 
@@ -46,10 +56,10 @@ class _Object(TypedDict):
 class _Annotation(TypedDict):
     uid: str
     video: Annotated[str, Field(validation_alias=AliasChoices("video_uid", "video_id"))]
-    frame: Index
-    clip_uid: NotRequired[str | None]
-    clip_frame: NotRequired[Index | None]
-    objects: NotRequired[list[_Object]]
+    frame: Annotated[int, Field(gt=-(2**31), lt=2**31)]
+    clip_uid: NotRequired[Any]
+    clip_frame: NotRequired[Any]
+    objects: NotRequired[list[_Object] | None]
 
 
 class _VideoMetadata(TypedDict):
@@ -58,14 +68,14 @@ class _VideoMetadata(TypedDict):
 
 
 class _Info(TypedDict):
-    video_metadata: NotRequired[dict[str, _VideoMetadata]]
+    video_metadata: NotRequired[dict[str, OnErrorOmit[_VideoMetadata]]]
 
 
 class _StaFile(TypedDict):
     info: NotRequired[_Info]
-    noun_categories: NotRequired[list[_Category]]
-    verb_categories: NotRequired[list[_Category]]
-    annotations: Annotated[list[_Annotation], Field(min_length=1)]
+    noun_categories: NotRequired[list[Category]]
+    verb_categories: NotRequired[list[Category]]
+    annotations: Annotated[list[Any], Field(min_length=1)]
 
 
 class _Narration(TypedDict):
@@ -74,7 +84,7 @@ class _Narration(TypedDict):
 
 
 class _Pass(TypedDict, total=False):
-    narrations: list[_Narration]
+    narrations: list[Any] | None
 
 
 class _NarratedVideo(TypedDict, total=False):
@@ -109,67 +119,124 @@ class _ScodClip(TypedDict):
 
 
 class _ScodFile(TypedDict):
-    clips: list[_ScodClip]
+    clips: list[Any]
 
 
 @dataclass(frozen=True, eq=False)
 class Annotations:
-    """One `fho_sta_*.json`, as written. Rows carry `where`; `sizes` are widths and heights."""
+    """One `fho_sta_*.json`, as written. Rows carry `where`; `sizes` are widths and heights.
+
+    `faults` are those of the file as a whole, and `odd` has the rows that were mended or dropped.
+    """
 
     samples: pl.DataFrame
     labels: pl.DataFrame
     classes: Classes
     sizes: dict[str, tuple[int, int]]
     faults: list[str]
+    odd: OddRows
 
 
 def read_annotations(url: str) -> Annotations:
-    content, name = validated(_StaFile, read_json(url), url), url.rsplit("/", 1)[-1]
+    """Every uid of the file is kept, once. An object that is malformed is dropped."""
+    content, name = validated(_StaFile, read_loose_json(url), url), url.rsplit("/", 1)[-1]
     faults: list[str] = []
-    nouns, verbs = (_names(content, f"{kind}_categories", faults) for kind in ("noun", "verb"))
-    faults = [f"{name} {fault}" for fault in faults]
-    samples, labels = [], []
-    for row, entry in enumerate(content["annotations"]):
+    fields = ("noun_categories", "verb_categories")
+    nouns, verbs = (category_names(content.get(field, ()), field, faults) for field in fields)
+    odd, samples, labels = OddRows(sizes={name: len(content["annotations"])}), {}, []
+    for row, entry in _sound_entries(content["annotations"], f"{name} annotations", odd):
         uid, where = entry["uid"], f"{name} annotations.{row}"
-        clip = entry.get("clip_uid"), entry.get("clip_frame")
-        samples.append((where, uid, entry["video"], entry["frame"], *clip))
-        for label in entry.get("objects", ()):
+        if uid in samples:
+            odd.add("repeated rows dropped", [f"{where}: uid {uid} is repeated"])
+            continue
+        clip, clip_frame = entry.get("clip_uid"), entry.get("clip_frame")
+        if not (type(clip_frame) is int and 0 <= clip_frame < 2**31):
+            cause = [f"{where}: clip_frame is {clip_frame!r}"] * (clip_frame is not None)
+            odd.add("clip frames ignored", cause, usual=True)
+            clip_frame = None
+        place = entry["video"], entry["frame"], clip if isinstance(clip, str) else None, clip_frame
+        samples[uid] = (where, uid, *place)
+        for label in entry.get("objects") or ():
             noun, verb = label["noun_category_id"], label["verb_category_id"]
-            for kind, index, names in (("noun", noun, nouns), ("verb", verb, verbs)):
-                if names and index >= len(names):
-                    faults.append(f"{where}: {kind} id {index} is not in its categories")
+            if (nouns and noun >= len(nouns)) or (verbs and verb >= len(verbs)):
+                cause = [f"{where}: noun id {noun} or verb id {verb} is not in its categories"]
+                odd.add(MALFORMED_OBJECTS, cause)
+                continue
             labels.append((where, uid, *label["box"], noun, verb, label["time_to_contact"]))
     metadata = content.get("info", {}).get("video_metadata", {})
     return Annotations(
-        pl.DataFrame(samples, SAMPLE_FIELDS, orient="row"),
+        pl.DataFrame(list(samples.values()), SAMPLE_FIELDS, orient="row"),
         pl.DataFrame(labels, {"where": pl.String, **LABELS.types}, orient="row"),
         Classes(nouns, verbs),
         {video: (size["frame_width"], size["frame_height"]) for video, size in metadata.items()},
-        faults,
+        [f"{name} {fault}" for fault in faults],
+        odd,
     )
 
 
-def read_narrations(url: str, videos: Container[str]) -> pl.DataFrame:
+def _sound_entries(rows: list[Any], where: str, odd: OddRows) -> Iterator[tuple[int, Any]]:
+    """With their places. A uid is `VIDEO_FRAME`, so either can stand in for the other."""
+    causes: list[str] = []
+    sound = valid_rows(_Annotation, rows, where, causes)
+    unsound = iter(causes)
+    for place, row in enumerate(rows):
+        if place in sound:
+            yield place, sound[place]
+            continue
+        cause, row = [next(unsound)], row if isinstance(row, dict) else {}
+        objects = row["objects"] if isinstance(row.get("objects"), list) else []
+        row = row | {"objects": list(valid_rows(_Object, objects, "", []).values())}
+        video, _, frame = str(row.get("uid")).rpartition("_")
+        choices = [row, row | {"video_uid": video, "frame": frame}]
+        mended = valid_rows(_Annotation, choices, "", [])
+        if not mended:
+            odd.add("rows without a uid dropped", cause)
+            continue
+        odd.add(MALFORMED_OBJECTS if 0 in mended else "samples placed by their uid", cause)
+        yield place, mended[min(mended)]
+
+
+def labelled_classes(url: str, own: Annotations) -> Classes:
+    """The classes that predictions for the file at `url` may use. None, if that is unknown.
+
+    An unlabelled file goes by a labelled one beside it, since it may list an older version's.
+    """
+    if not own.labels.is_empty():
+        return own.classes
+    folder, _, name = files.absolute(url).rpartition("/")
+    for split in ("val", "train") if name == SPLIT_FILES["test"] else ():
+        if files.exists(beside := f"{folder}/{SPLIT_FILES[split]}"):
+            return read_annotations(beside).classes
+    return Classes() if own.classes.counts == CLASS_COUNTS["v1"] else own.classes
+
+
+def read_narrations(url: str, videos: Container[str], odd: OddRows) -> pl.DataFrame:
     """Both passes. The file covers all of Ego4D, and only one video of it is held at a time."""
-    empty = NARRATIONS.frame()
-    parts = [empty]
+    empty, name = NARRATIONS.frame(), url.rsplit("/", 1)[-1]
+    parts, causes, count = [empty], list[str](), 0
     for video, entry in entries_of(url, limits.NARRATION_BYTES):
-        if video in videos:
-            passes = validated(dict[str, _NarratedVideo], {video: entry}, url)[video]
+        if video not in videos:
+            continue
+        passes = valid_rows(_NarratedVideo | None, [entry], f"{name} {video}", causes).get(0) or {}
+        for narrator in (1, 2):
+            key = f"narration_pass_{narrator}"
+            lines = (passes.get(key) or {}).get("narrations") or []
+            count += len(lines)
             rows = [
                 (video, narrator, line["timestamp_sec"], text)
-                for narrator in (1, 2)
-                for line in (passes.get(f"narration_pass_{narrator}") or {}).get("narrations", ())
+                for line in valid_rows(_Narration, lines, f"{name} {video}.{key}", causes).values()
                 if (text := " ".join(NARRATION_TAG.sub("", line["narration_text"]).split()))
             ]
             parts.append(pl.DataFrame(rows, empty.schema, orient="row"))
+    _tolerate(url, count, "narrations dropped", causes, odd)
     return pl.concat(parts, rechunk=True)
 
 
-def read_hand_labels(url: str, videos: Container[str]) -> pl.DataFrame:
+def read_hand_labels(url: str, videos: Container[str], odd: OddRows) -> pl.DataFrame:
     """The boxes of an `fho_scod_*.json`, in fractions of the frame. All but hands are objects."""
-    rows = []
-    for clip in validated(_ScodFile, read_json(url), url)["clips"]:
+    rows, causes = [], list[str]()
+    clips = validated(_ScodFile, read_loose_json(url), url)["clips"]
+    for clip in valid_rows(_ScodClip, clips, f"{url.rsplit('/', 1)[-1]} clips", causes).values():
         if clip["video_uid"] not in videos:
             continue
         for frame in filter(None, map(clip.get, ("pre_frame", "pnr_frame", "post_frame"))):
@@ -179,7 +246,16 @@ def read_hand_labels(url: str, videos: Container[str]) -> pl.DataFrame:
                 kind = {"left_hand": LEFT, "right_hand": RIGHT}.get(label["object_type"], OBJECT)
                 place = (clip["video_uid"], frame["frame_number"])
                 rows.append((*place, kind, x, y, x + width, y + height))
+    _tolerate(url, len(clips), "clips of hand boxes dropped", causes, odd)
     return pl.DataFrame(rows, HAND_LABELS.types, orient="row").unique(maintain_order=True)
+
+
+def _tolerate(url: str, count: int, action: str, causes: list[str], odd: OddRows) -> None:
+    """Too many odd rows fail this one file, and not the ingest."""
+    own = OddRows(sizes={url.rsplit("/", 1)[-1]: max(count, len(causes))})
+    own.add(action, causes)
+    raise_faults(f"Cannot read {url}", own.faults())
+    odd.add(action, causes, usual=True)
 
 
 def annotation_file(
@@ -206,7 +282,9 @@ def export_annotations(manifest: "Manifest", split: str, classes: Classes) -> di
         uid: {"uid": uid, "video_uid": video, "frame": frame}
         for uid, video, frame in moments.iter_rows()
     }
-    for uid, label in manifest.labels_of(split).select("uid", interaction()).iter_rows():
+    for uid, video, frame, _ in manifest.absent_of(split).iter_rows():
+        rows[uid] = {"uid": uid, "video_uid": video, "frame": frame}
+    for uid, label in manifest.ground_truth(split).select("uid", interaction()).iter_rows():
         rows[uid].setdefault("objects", []).append(label)
     used = samples.select("recording", "width", "height", "fps").unique(maintain_order=True)
     videos = {video: (width, height, fps) for video, width, height, fps in used.iter_rows()}
@@ -224,8 +302,8 @@ def interaction(*more_columns: str) -> pl.Expr:
     )
 
 
-def _names(content: dict[str, Any], field: str, faults: list[str]) -> tuple[str, ...]:
-    categories = sorted(content.get(field, ()), key=lambda category: category["id"])
+def category_names(listed: Iterable[Category], field: str, faults: list[str]) -> tuple[str, ...]:
+    categories = sorted(listed, key=lambda category: category["id"])
     if [category["id"] for category in categories] != list(range(len(categories))):
         faults.append(f"{field}: ids must count up from 0, each once")
     return tuple(category["name"] for category in categories)

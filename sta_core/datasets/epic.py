@@ -7,17 +7,18 @@ import polars as pl
 
 from sta_core.classes import Classes
 from sta_core.datasets import epic_files
-from sta_core.datasets.checks import breaches, in_pixels, sample_uid
+from sta_core.datasets.checks import in_pixels, sample_uid
 from sta_core.datasets.curation import curate
+from sta_core.datasets.epic_files import read_official
 from sta_core.datasets.epic_pickles import read_released
 from sta_core.datasets.finishing import checked
-from sta_core.datasets.manifest import Manifest, videos_in, with_frames
+from sta_core.datasets.manifest import SKIPPED, Manifest, videos_in, with_frames
+from sta_core.datasets.odd_rows import OddRows
 from sta_core.datasets.sources import (
-    Found,
     by_stem,
     find_videos,
-    probe_all,
-    shape_faults,
+    probe_readable,
+    reshaped,
     with_full_sizes,
 )
 from sta_core.errors import StaError
@@ -62,7 +63,8 @@ class _Folder:
     """Annotation files by name, at any depth."""
 
     def __init__(self, url: str) -> None:
-        self.url, self.paths = url, sorted(files.files_under(url, (".csv", ".pkl")))
+        paths = files.files_under(url, lambda name: name.lower().endswith((".csv", ".pkl")))
+        self.url, self.paths = url, [path for path in paths if "/." not in f"/{path}"]
 
     def __contains__(self, name: str) -> bool:
         return bool(self._matches(name))
@@ -85,36 +87,49 @@ def ingest_epic(
     skip_missing: bool = False,
     reuse: str | None = None,
 ) -> Manifest:
-    """`source` holds the annotation files, and the videos too unless `videos` does.
+    """`source` holds the annotation files, and the videos or their frames unless `videos` does.
 
     Labels come from the authors' pickles if they are there, or else from EPIC-55's object boxes.
     With neither, there is an unlabelled sample a second before each action.
     """
-    folder, faults = _Folder(files.absolute(source)), list[str]()
+    folder, faults, odd = _Folder(files.absolute(source)), list[str](), OddRows()
     edition = _choose_edition(folder, edition)
     prefix = EDITIONS[edition].prefix
     names = (folder[f"{prefix}{kind}_classes.csv"] for kind in ("noun", "verb"))
     classes = Classes(*(epic_files.read_class_names(url, faults) for url in names))
-    actions = _read_actions(folder, edition, classes, faults)
+    actions = _read_actions(folder, edition, classes, odd)
     released = [name for name in RELEASED if edition == 55 and name in folder]
     is_curated = edition == 55 and not released and BOXES in folder
     if released:
         parts = (
-            read_released(folder[n], faults).with_columns(split=pl.lit(RELEASED[n]))
+            read_official(read_released, folder[n], odd).with_columns(split=pl.lit(RELEASED[n]))
             for n in released
         )
-        rows = pl.concat(parts)
-        faults += _unknown_classes(rows, classes, "noun", "verb")
+        rows = _with_known_classes(pl.concat(parts), classes, "noun", "verb", odd)
     elif is_curated:
-        rows = epic_files.read_boxes(folder[BOXES], folder[BOX_TIMES], faults)
+        boxes = read_official(epic_files.read_boxes, folder[BOXES], odd)
+        times = read_official(epic_files.read_box_times, folder[BOX_TIMES], odd).drop("where")
+        rows = boxes.join(times, on=["video", "object_frame"], how="left", maintain_order="left")
     else:
         rows = actions.with_columns(time=(pl.col("start") - LEAD_SECONDS).clip(0))
 
-    counts: dict[str, int] = {}
-    found = _find(rows, files.absolute(videos or source), skip_missing, counts, faults)
-    table = probe_all(found, reuse, faults)
+    counts, place = dict[str, int](), files.absolute(videos or source)
+    table, lacking = _find(rows, place, reuse)
     if (info := f"{prefix}video_info.csv") in folder or released or is_curated:
-        table = _hold_against(table, epic_files.read_video_info(folder[info], faults), faults)
+        table = _hold_against(table, epic_files.read_video_info(folder[info], faults), lacking)
+    if skip_missing and len(lacking) < rows["video"].n_unique():
+        odd.add(SKIPPED, list(lacking.values()), usual=True)
+        table = table.filter(~pl.col("video").is_in(list(lacking)))
+    elif lacking:
+        faults.append(
+            f"{len(lacking)} of {rows['video'].n_unique()} videos are not under {place}, or are "
+            "not whole. Name their folder with --videos, go without them with --skip-missing, or "
+            "download them with `python epic_downloader.py --videos` (epic-kitchens/"
+            "epic-kitchens-download-scripts). Their frames will do too, with each "
+            "rgb_frames/P01_01.tar unpacked into rgb_frames/P01_01/."
+        )
+        faults += lacking.values()
+    faults += reshaped(table)
     rows = rows.join(table.select("video", "width", "height"), on="video", maintain_order="left")
     if is_curated:
         rows, dropped = curate(rows, actions.drop_nulls(["noun_class", "verb_class"]))
@@ -124,7 +139,7 @@ def ingest_epic(
     clocks = videos_in(table)
     rows = with_frames(rows, clocks).with_columns(sample_uid()).sort("uid", maintain_order=True)
 
-    labels = LABELS.frame().with_columns(where=pl.lit(""))
+    labels = LABELS.frame().with_columns(where=pl.lit(""), split=pl.lit(""))
     if released:
         labels = rows.with_columns(in_pixels())
     elif is_curated:
@@ -135,12 +150,13 @@ def ingest_epic(
     draft = Manifest(
         table,
         rows.unique(["uid", "split"], keep="first", maintain_order=True),
-        labels.select(*LABELS.columns, "where"),
+        labels.select(*LABELS.columns, "where", "split"),
         said.select("video", narrator=1, time="start", text="narration"),
         classes=classes if released or is_curated else Classes(),
         counts=counts,
+        sources=[f"{folder.url}/{path}" for path in folder.paths],
     )
-    return checked(draft, source, faults)
+    return checked(draft, source, faults, odd)
 
 
 def _choose_edition(folder: _Folder, asked: int | None) -> int:
@@ -157,66 +173,56 @@ def _choose_edition(folder: _Folder, asked: int | None) -> int:
     )
 
 
-def _read_actions(
-    folder: _Folder, edition: int, classes: Classes, faults: list[str]
-) -> pl.DataFrame:
+def _read_actions(folder: _Folder, edition: int, classes: Classes, odd: OddRows) -> pl.DataFrame:
     actions = pl.concat(
-        epic_files.read_actions(folder[name], faults).with_columns(split=pl.lit(split))
+        read_official(epic_files.read_actions, folder[name], odd).with_columns(split=pl.lit(split))
         for name, split in EDITIONS[edition].actions.items()
         if name in folder
     )
-    faults += _unknown_classes(actions, classes, "noun_class", "verb_class")
-    return actions
+    # An action's time still makes a sample, whatever its classes.
+    known = _with_known_classes(actions, classes, "noun_class", "verb_class", odd)
+    is_known = pl.col("where").is_in(known["where"].implode())
+    return actions.with_columns(pl.when(is_known).then(pl.col("noun_class", "verb_class")))
 
 
-def _unknown_classes(rows: pl.DataFrame, classes: Classes, noun: str, verb: str) -> list[str]:
-    return [
-        fault
-        for key, names in ((noun, classes.nouns), (verb, classes.verbs))
-        for fault in breaches(
-            rows, ~pl.col(key).is_between(0, len(names) - 1), f"unknown {key} {{}}", key
+def _with_known_classes(
+    rows: pl.DataFrame, classes: Classes, noun: str, verb: str, odd: OddRows
+) -> pl.DataFrame:
+    for key, names in ((noun, classes.nouns), (verb, classes.verbs)):
+        is_unknown = ~pl.col(key).is_between(0, len(names) - 1)
+        rows = odd.drop(
+            rows, is_unknown, "labels of unknown classes dropped", f"unknown {key} {{}}", key
         )
-    ]
+    return rows
 
 
 def _find(
-    rows: pl.DataFrame, folder: str, skip_missing: bool, counts: dict[str, int], faults: list[str]
-) -> Found:
-    listing, wanted = (
-        find_videos(folder, by_stem),
-        rows.unique("video", keep="first", maintain_order=True),
-    )
-    absent = ~pl.col("video").is_in(list(listing))
-    missing = breaches(wanted, absent, "video {} is missing", "video")
-    if skip_missing and len(missing) < len(wanted):
-        counts["videos skipped as missing"] = len(missing)
-    elif missing:
-        faults.append(
-            f"{len(missing)} of {len(wanted)} videos are not under {folder}. Name their folder "
-            "with --videos, go without them with --skip-missing, or download them with "
-            "`python epic_downloader.py --videos` (epic-kitchens/epic-kitchens-download-scripts)."
-        )
-        faults += missing
-    return {video: listing[video] for video in wanted.filter(~absent)["video"]}
+    rows: pl.DataFrame, folder: str, reuse: str | None
+) -> tuple[pl.DataFrame, dict[str, str]]:
+    """The videos table, and what is wrong with each of the other videos that `rows` name."""
+    listing = find_videos(folder, by_stem)
+    wanted = rows.unique("video", keep="first", maintain_order=True).select("video", "where").rows()
+    table, lacking = probe_readable({v: listing[v] for v, _ in wanted if v in listing}, reuse)
+    missing = {v: f"{where}: video {v} is missing" for v, where in wanted if v not in listing}
+    return table, missing | lacking
 
 
-def _hold_against(videos: pl.DataFrame, info: pl.DataFrame, faults: list[str]) -> pl.DataFrame:
+def _hold_against(
+    videos: pl.DataFrame, info: pl.DataFrame, lacking: dict[str, str]
+) -> pl.DataFrame:
     """The list gives a reduced copy its full size, and exposes a file that was cut or retimed."""
-    lengths = videos.join(info, on="video", maintain_order="left").with_columns(
-        where="url", length=pl.col("frames") / pl.col("fps")
+    lengths = videos.join(info, on="video", maintain_order="left").select(
+        "video", "url", pl.col("frames") / pl.col("fps"), "duration"
     )
-    differs = (pl.col("length") - pl.col("duration")).abs() > DURATION_TOLERANCE
-    faults += breaches(
-        lengths, differs, "it lasts {:.1f} s, and should last {:.1f}", "length", "duration"
-    )
+    for video, url, length, duration in lengths.iter_rows():
+        if abs(length - duration) > DURATION_TOLERANCE:
+            lacking[video] = f"{url}: it lasts {length:.1f} s, and should last {duration:.1f}"
     listed = with_full_sizes(videos, {video: (w, h) for video, _, w, h in info.iter_rows()})
     own_width = (pl.col("height") * pl.col("file_width") / pl.col("file_height")).round()
     disputed = pl.col("video").is_in(DISPUTED_WIDTH)
-    listed = listed.with_columns(
+    return listed.with_columns(
         width=pl.when(disputed).then(own_width.cast(pl.Int64)).otherwise("width")
     )
-    faults += shape_faults(listed)
-    return listed
 
 
 def _hold_out(rows: pl.DataFrame) -> pl.DataFrame:

@@ -1,10 +1,16 @@
 """Read EPIC-Kitchens' CSV files. Everything is placed by timestamp: its frame clocks disagree."""
 
+from collections.abc import Callable
+
 import polars as pl
 
 from sta_core.datasets.checks import breaches
-from sta_core.datasets.spreadsheets import Column, read_table
+from sta_core.datasets.headers import Column
+from sta_core.datasets.odd_rows import OddRows
+from sta_core.datasets.spreadsheets import read_table
 
+Reader = Callable[[str, list[str]], pl.DataFrame]
+MALFORMED_ROWS = "malformed rows dropped"
 VIDEO = Column("text", names=("video_id",))
 SPAN = {
     "video": VIDEO,
@@ -35,7 +41,17 @@ _TUPLE = r"\(\s*-?\d{1,9}\s*(?:,\s*-?\d{1,9}\s*){3}\)"
 
 
 def read_actions(url: str, faults: list[str]) -> pl.DataFrame:
-    return read_table(url, ACTIONS, faults)
+    # The test file has a narration_id and no narration, which is no misspelling.
+    return read_table(url, ACTIONS, faults, suspects_misspelling=False)
+
+
+def read_official(reader: Reader, url: str, odd: OddRows) -> pl.DataFrame:
+    """What `reader` gives. The rows that it finds fault with are dropped, and count as odd."""
+    causes: list[str] = []
+    rows = reader(url, causes)
+    odd.sizes[url.rsplit("/", 1)[-1]] = rows["where"].n_unique() + len(causes)
+    odd.add(MALFORMED_ROWS, causes)
+    return rows
 
 
 def read_sounds(url: str, faults: list[str]) -> pl.DataFrame:
@@ -63,8 +79,8 @@ def read_video_info(url: str, faults: list[str]) -> pl.DataFrame:
     )
 
 
-def read_boxes(url: str, times_url: str, faults: list[str]) -> pl.DataFrame:
-    """A row for each box: video, object_frame, time (null if unlisted), noun and corners."""
+def read_boxes(url: str, faults: list[str]) -> pl.DataFrame:
+    """A row for each box: video, object_frame, noun and corners."""
     rows, cell = read_table(url, OBJECTS, faults), pl.col("bounding_boxes")
     is_list = cell.str.contains(rf"^\[\s*(?:{_TUPLE}\s*,?\s*)*\]$")
     faults += breaches(rows, ~is_list, "bounding_boxes is not a list of (top, left, height, width)")
@@ -74,9 +90,10 @@ def read_boxes(url: str, times_url: str, faults: list[str]) -> pl.DataFrame:
         cell.str.extract_all(r"-?\d+").list.get(index).cast(pl.Float64) for index in range(4)
     )
     corners = {"x1": left, "y1": top, "x2": left + width, "y2": top + height}
-    boxes = boxes.select("video", "where", object_frame="frame", noun="noun_class", **corners)
-    times = read_table(times_url, OBJECT_TIMES, faults).unique(
-        ["video", "object_frame"], keep="first"
-    )
-    times = times.select("video", "object_frame", time="timestamp")
-    return boxes.join(times, on=["video", "object_frame"], how="left", maintain_order="left")
+    return boxes.select("video", "where", object_frame="frame", noun="noun_class", **corners)
+
+
+def read_box_times(url: str, faults: list[str]) -> pl.DataFrame:
+    """video, object_frame and time."""
+    times = read_table(url, OBJECT_TIMES, faults).unique(["video", "object_frame"], keep="first")
+    return times.rename({"timestamp": "time"})

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field
 from typing_extensions import TypedDict
 
 from sta_core import limits
-from sta_core.datasets.validation import Index, Number, validated
+from sta_core.datasets.validation import Index, Number, valid_rows, validated
 from sta_core.errors import StaError
 from sta_core.store.files import read_bytes
 from sta_core.store.schemas import BOX
@@ -93,9 +93,9 @@ def read_released(url: str, faults: list[str]) -> pl.DataFrame:
         raise StaError(f"{url} is not a pickle of plain data: {error}") from error
     if isinstance(content, list) and len(content) > limits.PICKLE_RECORDS:
         raise StaError(f"{url} has more than the limit of {limits.PICKLE_RECORDS} records")
-    rows = []
-    for number, record in enumerate(validated(list[_Record], content, url)):
-        where, objects = f"{name} record {number}", record["objects"]
+    rows, records = [], validated(list[Any], content, url)
+    for number, record in valid_rows(_Record, records, f"{name} records", faults).items():
+        where, objects = f"{name} records.{number}", record["objects"]
         fields = [objects[key] for key in _Objects.__annotations__]
         if len(set(map(len, fields))) > 1:
             faults.append(f"{where}: its lists of boxes, nouns, verbs and times differ in length")

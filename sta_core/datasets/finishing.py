@@ -1,4 +1,4 @@
-"""The checks that end every ingest."""
+"""The checks that end every ingest. A user's table must be sound; a dataset's own is mended."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,43 +7,73 @@ import polars as pl
 
 from sta_core.datasets.checks import MAX_OVERSHOOT, breaches, clipped, overshoot, repeated_uids
 from sta_core.datasets.manifest import TABLES, Manifest
+from sta_core.datasets.odd_rows import OddRows
 from sta_core.errors import raise_faults
 from sta_core.store.schemas import BOX
 
+_X1, _Y1, _X2, _Y2 = map(pl.col, BOX)
+IS_OUTSIDE = ~pl.col("frame").is_between(0, pl.col("frames") - 1)
+OUTSIDE = ("frame {} is outside {}, which has {} frames", "frame", "url", "frames")
+# Each is a rule, and then the arguments of its message.
+LABEL_RULES: list[tuple[pl.Expr, tuple[str, ...]]] = [
+    ((_X2 < _X1) | (_Y2 < _Y1), ("the box has reversed corners: use x1, y1, x2, y2",)),
+    (
+        overshoot() > MAX_OVERSHOOT,
+        ("the box reaches far outside the frame, which is {}x{}", "width", "height"),
+    ),
+    (pl.col("ttc") < 0, ("ttc is negative",)),
+]
 
-def checked(draft: Manifest, source: str, faults: list[str]) -> Manifest:
-    """Raise the draft's faults together with those found so far, or finish it."""
+
+def checked(
+    draft: Manifest, source: str, faults: list[str], odd: OddRows | None = None
+) -> Manifest:
+    """Raise the draft's faults together with those found so far, or finish it.
+
+    With `odd`, the files are a dataset's own, and their labels carry their `split`.
+    """
     facts = draft.videos.select("video", "url", "frames", "width", "height")
     samples = draft.samples.join(facts, on="video", how="left", maintain_order="left")
+    given, faults = draft.labels, list(faults)
+    if odd is None:
+        faults += repeated_uids(samples) + breaches(samples, IS_OUTSIDE, *OUTSIDE)
+    else:
+        samples = _mended_samples(samples, odd)
+        given = given.join(samples, on=["uid", "split"], how="semi", maintain_order="left")
     sizes = samples.unique("uid", keep="first").select("uid", "width", "height")
-    labels = draft.labels.join(sizes, on="uid", how="left", maintain_order="left")
-    x1, y1, x2, y2 = map(pl.col, BOX)
-    faults = [
-        *faults,
-        *repeated_uids(samples),
-        *breaches(
-            samples,
-            ~pl.col("frame").is_between(0, pl.col("frames") - 1),
-            "frame {} is outside {}, which has {} frames",
-            *("frame", "url", "frames"),
-        ),
-        *breaches(
-            labels, (x2 < x1) | (y2 < y1), "the box has reversed corners: use x1, y1, x2, y2"
-        ),
-        *breaches(
-            labels,
-            overshoot() > MAX_OVERSHOOT,
-            "the box reaches far outside the frame, which is {}x{}",
-            *("width", "height"),
-        ),
-    ]
-    if samples.is_empty() and not faults:
+    labels = given = given.join(sizes, on="uid", how="left", maintain_order="left").with_row_index()
+    for rule, message in LABEL_RULES:
+        if odd is None:
+            faults += breaches(labels, rule, *message)
+        else:
+            labels = odd.drop(labels, rule, "boxes left out of training", *message)
+    faults += odd.faults() if odd else []
+    if samples.is_empty() and draft.absent_samples.is_empty() and not faults:
         faults.append("it gives no samples")
     raise_faults(f"Cannot ingest {source}", faults)
-    counts = {**draft.counts, "boxes clipped to the frame": len(labels.filter(overshoot() > 0))}
-    labels = labels.with_columns(clipped())
-    draft = replace(draft, labels=labels)
-    tables: dict[str, Any] = {
-        table.name: table.frame(getattr(draft, table.name)) for table in TABLES
-    }
-    return Manifest(**tables, classes=draft.classes, counts={k: n for k, n in counts.items() if n})
+
+    odd = odd or OddRows()
+    overshooting = breaches(labels, overshoot() > 0, "the box leaves the frame")
+    odd.add("boxes clipped to the frame", overshooting, usual=True)
+    is_changed = (overshoot() > 0) | ~pl.col("index").is_in(labels["index"].implode())
+    draft = replace(
+        draft,
+        samples=samples,
+        labels=labels.with_columns(clipped()),
+        original_labels=given.filter(is_changed.any().over("uid")),
+    )
+    tables: dict[str, Any] = {t.name: t.frame(getattr(draft, t.name)) for t in TABLES}
+    named = draft.named | odd.named
+    counts = draft.counts | {action: len(entries) for action, entries in named.items()}
+    return replace(draft, **tables, counts={k: n for k, n in counts.items() if n}, named=named)
+
+
+def _mended_samples(samples: pl.DataFrame, odd: OddRows) -> pl.DataFrame:
+    """A submission needs every val and test uid, so only training samples are ever dropped."""
+    in_train, uid = pl.col("split") == "train", pl.col("uid")
+    is_held_out = uid.is_in(samples.filter(~in_train)["uid"].implode())
+    dropped = "training samples dropped"
+    samples = odd.drop(samples, in_train & is_held_out, dropped, "uid {} is repeated", "uid")
+    samples = odd.drop(samples, in_train & IS_OUTSIDE, dropped, *OUTSIDE)
+    odd.add("samples moved to the nearest frame", breaches(samples, IS_OUTSIDE, *OUTSIDE))
+    return samples.with_columns(pl.col("frame").clip(0, pl.col("frames") - 1))

@@ -1,6 +1,7 @@
 """Make a manifest from a user's own videos, with optional tables of labels and narrations."""
 
-from dataclasses import replace
+import logging
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -10,14 +11,19 @@ from sta_core.classes import Classes
 from sta_core.datasets.checks import breaches, sample_uid
 from sta_core.datasets.ego4d_files import read_annotations
 from sta_core.datasets.finishing import checked
+from sta_core.datasets.headers import Column
 from sta_core.datasets.manifest import Manifest, Video, videos_in, with_frames
-from sta_core.datasets.sources import SUFFIXES, Found, by_path, find_videos, probe_readable
-from sta_core.datasets.spreadsheets import Column, read_table
-from sta_core.errors import StaError
+from sta_core.datasets.sources import SUFFIXES, File, Found, by_path, find_videos, probe_readable
+from sta_core.datasets.spreadsheets import read_table
+from sta_core.datasets.units import late_narrations, mistaken_units
+from sta_core.errors import StaError, raise_faults
 from sta_core.store import files
 from sta_core.store.keys import keyed_url
-from sta_core.store.schemas import BOX, LABELS, NARRATIONS, VIDEOS
+from sta_core.store.schemas import BOX, LABELS, NARRATIONS, PROBE_RULES, VIDEOS
 
+log = logging.getLogger(__name__)
+USUAL_SECONDS = 1.0
+LEFT_OUT = "files left out"
 SPLITS = ("train", "val", "test")
 OBJECT_COLUMNS = {
     **dict.fromkeys(BOX, Column("number", optional=True)),
@@ -38,7 +44,7 @@ CLASS_COLUMNS = {"kind": Column("text"), "name": Column("text")}
 
 def ingest_videos(
     source: str,
-    every: float = 1.0,
+    every: float | None = None,
     *,
     labels: str | None = None,
     narrations: str | None = None,
@@ -46,51 +52,73 @@ def ingest_videos(
     reuse: str | None = None,
     skip_unreadable: bool = False,
 ) -> Manifest:
-    """The samples are the rows of `labels`, or else unlabelled test samples `every` seconds apart.
+    """From a folder or one video. The samples are the rows of `labels`, if there is such a table.
 
-    `reuse` is an earlier manifest, whose unchanged videos need no probing.
+    Videos without a row get unlabelled test samples `every` seconds apart: by default one a second
+    if there is no table, and none if there is. `reuse` is an earlier manifest, whose unchanged
+    videos need no probing.
     """
-    if not 0 < every < float("inf"):
+    if every is None and not labels:
+        every = USUAL_SECONDS
+    if every is not None and not 0 < every < float("inf"):
         raise StaError(f"The time between samples must be a positive number, not {every}")
-    source = files.absolute(source)
-    if not files.is_folder(source):
-        raise StaError(f"{source} is not a folder")
-    if not (found := find_videos(source, by_path)):
-        raise StaError(f"{source} holds no videos ({', '.join(SUFFIXES)})")
-    faults: list[str] = []
+    source, left_out, faults = files.absolute(source), dict[str, str](), list[str]()
+    found = _find(source, left_out)
     said, names = NARRATIONS.frame(), _read_classes(classes, faults) if classes else Classes()
     if narrations:
         said = _rows(narrations, NARRATION_COLUMNS, found, faults).with_columns(narrator=1)
-    if labels:
-        rows = _rows(labels, LABEL_COLUMNS, found, faults)
-        found = {video: found[video] for video in rows["video"].unique()}
+    rows = _rows(labels, LABEL_COLUMNS, found, faults, list(OBJECT_COLUMNS)) if labels else None
+    unlabelled = sorted(found.keys() - set(() if rows is None else rows["video"]))
+    if every is None:
+        cause = "the labels have no row for it, and --every was not given"
+        left_out |= {found.pop(video)[0].url: cause for video in unlabelled}
     videos, unreadable = probe_readable(found, reuse)
     if not skip_unreadable or videos.is_empty():
         faults += unreadable.values()
-    lost = []
-    if labels:
+    samples = _regular_samples(videos.filter(pl.col("video").is_in(unlabelled)), every)
+    objects, lost = LABELS.frame().with_columns(where=pl.lit("")), []
+    if rows is not None:
         split = pl.col("split").str.to_lowercase().fill_null("train")
         lost = rows.filter(pl.col("video").is_in(list(unreadable))).select("video", split).rows()
-        rows = _place(
-            rows.join(videos, on="video", how="semi", maintain_order="left"), videos, faults
-        )
+        rows = _place(_with_video_facts(rows, videos), videos, faults)
         objects, names = _objects(rows, names, faults)
-        samples = rows.unique("uid", keep="first", maintain_order=True)
-    else:
-        samples, objects = (
-            _regular_samples(videos, every),
-            LABELS.frame().with_columns(where=pl.lit("")),
-        )
-    said = said.join(videos, on="video", how="semi", maintain_order="left")
-    manifest = checked(Manifest(videos, samples, objects, said, classes=names), source, faults)
+        listed = rows.unique("uid", keep="first", maintain_order=True)
+        samples = pl.concat([listed.select(samples.columns), samples])
+    said = _with_video_facts(said, videos)
+    faults += late_narrations(said) if narrations else []
     tables = {"labels": labels, "narrations": narrations, "classes": classes}
     origin = {name: files.absolute(url) for name, url in tables.items() if url}
-    return replace(
-        manifest,
+    omitted = [f"{url}: {cause}" for url, cause in sorted(left_out.items())]
+    draft = Manifest(
+        videos,
+        samples,
+        objects,
+        said,
+        classes=names,
         origin={"source": source, "every": every, **origin},
         unreadable=unreadable,
         unreadable_splits=lost,
+        named={LEFT_OUT: omitted} if omitted else {},
+        sources=list(origin.values()),
     )
+    return checked(draft, source, faults)
+
+
+def _find(source: str, left_out: dict[str, str]) -> Found:
+    """A single file is taken whatever its name ends in."""
+    if not files.is_folder(source):
+        name = PurePosixPath(source.rpartition("/")[2])
+        return {by_path(name): [File(source, files.stamp_of(source))]}
+    if not (found := find_videos(source, by_path, left_out)):
+        subject = f"{source} holds no videos ({', '.join(SUFFIXES)})"
+        raise_faults(subject, [f"{url}: {cause}" for url, cause in left_out.items()])
+        raise StaError(subject)
+    return found
+
+
+def _with_video_facts(rows: pl.DataFrame, videos: pl.DataFrame) -> pl.DataFrame:
+    facts = videos.select("video", "width", "height", duration=pl.col("frames") / pl.col("fps"))
+    return rows.join(facts, on="video", maintain_order="left")
 
 
 def rescanned(manifest: Manifest, url: str, store: str) -> Manifest:
@@ -103,14 +131,16 @@ def rescanned(manifest: Manifest, url: str, store: str) -> Manifest:
     probes = keyed_url(f"{store}/probes", manifest.origin["source"], suffix="")
     reuse = probes if VIDEOS.wrote(table := f"{probes}/{VIDEOS.name}.parquet") else url
     current = ingest_videos(**manifest.origin, reuse=reuse, skip_unreadable=True)
-    VIDEOS.write(table, current.videos)
+    VIDEOS.write(table, current.videos, PROBE_RULES)
+    for entry in sorted({*current.named.get(LEFT_OUT, ())} - {*manifest.named.get(LEFT_OUT, ())}):
+        log.warning("The rescan left out %s", entry)
     return current
 
 
-def _regular_samples(videos: pl.DataFrame, every: float) -> pl.DataFrame:
+def _regular_samples(videos: pl.DataFrame, every: float | None) -> pl.DataFrame:
     def frames(video: Video) -> list[int]:
         """A video that is too short for one step gives its last frame."""
-        step, last = max(every, 1 / video.clock.fps), video.frames - 1
+        step, last = max(every or 0, 1 / video.clock.fps), video.frames - 1
         seconds = np.arange(step, video.clock.seconds(np.array(last)) + step, step)
         picked = np.unique(video.clock.frames(seconds))
         return picked[picked <= last].tolist() or [last]
@@ -120,9 +150,15 @@ def _regular_samples(videos: pl.DataFrame, every: float) -> pl.DataFrame:
     return samples.with_columns(sample_uid(), split=pl.lit("test"), where="video")
 
 
-def _rows(url: str, columns: dict[str, Column], found: Found, faults: list[str]) -> pl.DataFrame:
+def _rows(
+    url: str,
+    columns: dict[str, Column],
+    found: Found,
+    faults: list[str],
+    together: Sequence[str] = (),
+) -> pl.DataFrame:
     """A video is named by its path in the folder, with or without the extension."""
-    rows = read_table(files.absolute(url), columns, faults)
+    rows = read_table(files.absolute(url), columns, faults, together=together)
     ids = {name: by_path(PurePosixPath(name.replace("\\", "/"))) for name in rows["video"].unique()}
     rows = rows.with_columns(pl.col("video").replace(ids))
     is_known = pl.col("video").is_in(list(found))
@@ -154,10 +190,8 @@ def _objects(
     partial = filled.is_between(1, len(fields) - 1)
     faults += breaches(rows, partial, f"a label needs all of {', '.join(fields)}")
     labels = rows.filter(filled == len(fields))
-    faults += breaches(labels, pl.col("ttc") < 0, "ttc is negative")
     faults += breaches(labels, ~pl.struct("uid", *fields).is_first_distinct(), "it repeats a row")
-    in_fractions = (pl.max_horizontal(BOX) <= 1).all() & pl.col("where").is_first_distinct()
-    faults += breaches(labels, in_fractions, "the box is in fractions of the frame; use pixels")
+    faults += mistaken_units(labels)
     classes = classes or Classes(
         *(tuple(sorted(labels[kind].unique())) for kind in ("noun", "verb"))
     )

@@ -1,6 +1,7 @@
 """Walk a JSON object that is too large to hold, one entry at a time."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -13,6 +14,7 @@ from sta_core.store.files import reading
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _OPENING = np.array([1 if byte in b"[{" else -1 for byte in range(256)])
+_NOT_FINITE = re.compile(rb'(?<!\\)":\s*(?:NaN|-?Infinity)')
 
 
 def entries_of(url: str, limit: int) -> Iterator[tuple[str, Any]]:
@@ -22,17 +24,33 @@ def entries_of(url: str, limit: int) -> Iterator[tuple[str, Any]]:
         if not start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
             raise StaError(f"{url} is not a UTF-8 JSON object")
         try:
-            yield from ijson.kvitems(_DepthGuard(file, url), "", use_float=True)
+            yield from ijson.kvitems(_DepthGuard(_FiniteNumbers(file), url), "", use_float=True)
         except (ijson.JSONError, UnicodeDecodeError) as error:
             raise StaError(
                 f"{url} is not valid UTF-8 JSON: {str(error).splitlines()[0]}"
             ) from error
 
 
+class _FiniteNumbers:
+    """Gives null for the NaN and Infinity that Python writes into JSON, and ijson refuses."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file, self.held = file, b""
+
+    def read(self, size: int) -> bytes:
+        if not size:
+            return b""
+        text = self.held + self.file.read(size)
+        # A value is never cut from its key at a comma.
+        end = text.rfind(b",") + 1 or len(text)
+        text, self.held = text[:end], text[end:]
+        return _NOT_FINITE.sub(b'":null', text) if b"NaN" in text or b"Inf" in text else text
+
+
 class _DepthGuard:
     """ijson keeps each level's whole path, so its memory grows as the square of the depth."""
 
-    def __init__(self, file: BinaryIO, url: str) -> None:
+    def __init__(self, file: _FiniteNumbers, url: str) -> None:
         self.file, self.url = file, url
         self.depth, self.in_string, self.open_escape = 0, False, b""
 

@@ -4,6 +4,7 @@ Frames are 0-based in presentation order, boxes are x1, y1, x2, y2 in full-resol
 class ids start at 0 without background, and times are seconds.
 """
 
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,15 +13,26 @@ import numpy as np
 import polars as pl
 
 from sta_core.classes import Classes
+from sta_core.datasets.manifest_folder import INDEX, read_folder, write_folder
 from sta_core.errors import StaError
 from sta_core.store import files
-from sta_core.store.schemas import HAND_LABELS, LABELS, NARRATIONS, SAMPLES, VIDEOS
-from sta_core.store.tables import check_version
+from sta_core.store.schemas import (
+    ABSENT_SAMPLES,
+    HAND_LABELS,
+    LABELS,
+    NARRATIONS,
+    ORIGINAL_LABELS,
+    SAMPLES,
+    VIDEOS,
+)
 from sta_core.video.clock import Clock
 
-FORMAT_VERSION = 1
-TABLES = (VIDEOS, SAMPLES, LABELS, NARRATIONS, HAND_LABELS)
-INDEX = "manifest.json"
+OPTIONAL_TABLES = (ORIGINAL_LABELS, ABSENT_SAMPLES)
+TABLES = (VIDEOS, SAMPLES, LABELS, NARRATIONS, HAND_LABELS, *OPTIONAL_TABLES)
+IN_INDEX = ("counts", "origin", "named", "unread", "sources", "download")
+ABSENT_LIST = "missing_videos.txt"
+SKIPPED = "videos skipped as missing"
+_FILE_NAMES = (INDEX, *(f"{table.name}.parquet" for table in TABLES))
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +40,7 @@ class Video:
     """One file. Boxes are in `width` x `height`, which a reduced copy's own size is not.
 
     A clip starts at frame `offset` of its `recording`; any other file is its own recording.
-    `identity` is that of its content.
+    `identity` is that of its content, and after a dash that of its `VideoInfo.reading`, if any.
     """
 
     video: str
@@ -46,6 +58,15 @@ class Video:
     def extent(self) -> np.ndarray:
         """Divides a box into fractions of the frame."""
         return np.array([self.width, self.height] * 2)
+
+    @property
+    def content_identity(self) -> str:
+        return self.identity.partition("-")[0]
+
+    @property
+    def is_reduced(self) -> bool:
+        """Whether the dataset has a larger copy than this file."""
+        return self.file_size[1] < self.height
 
 
 def videos_in(table: pl.DataFrame) -> dict[str, Video]:
@@ -91,10 +112,16 @@ def _converted(
 
 @dataclass(frozen=True, eq=False)
 class Manifest:
-    """`counts` says what ingest changed or dropped, by rule.
+    """A dataset's videos, samples and labels. docs/store.md describes the stored tables.
 
-    `origin` has the arguments of `ingest_videos`, if that made it. `unreadable` says why a rescan
-    left videos out, and is not saved.
+    `labels` are fit to train on. `original_labels` has the dataset's own rows for each sample whose
+    labels were clipped or dropped. `absent_samples` are those of videos that were not downloaded,
+    and `download` is the command that fetches videos, less their list.
+
+    `counts` says what ingest changed or dropped, and `named` which rows. `unread` says, by table,
+    why an optional file could not be read. `sources` are the annotation files, and `origin` has the
+    arguments of `ingest_videos`, if that made it. `unreadable` says why a rescan left videos out,
+    and is not saved.
     """
 
     videos: pl.DataFrame
@@ -108,6 +135,12 @@ class Manifest:
     unreadable: dict[str, str] = field(default_factory=dict)
     # Pairs of such a video and a split that it has rows in.
     unreadable_splits: Sequence[tuple[str, str]] = ()
+    original_labels: pl.DataFrame = field(default_factory=ORIGINAL_LABELS.frame)
+    absent_samples: pl.DataFrame = field(default_factory=ABSENT_SAMPLES.frame)
+    named: dict[str, list[str]] = field(default_factory=dict)
+    unread: dict[str, str] = field(default_factory=dict)
+    sources: Sequence[str] = ()
+    download: str = ""
 
     def splits(self) -> dict[str, int]:
         return dict(sorted(self.samples["split"].value_counts().iter_rows()))
@@ -119,11 +152,64 @@ class Manifest:
     def samples_of(self, split: str) -> pl.DataFrame:
         samples = self.samples.filter(pl.col("split") == split)
         if samples.is_empty():
-            raise StaError(f"The manifest has no {split} samples, only {', '.join(self.splits())}")
+            if self.absent_videos(split):
+                raise StaError(
+                    f"None of the {split} split's videos was there when the manifest was made. "
+                    f"Download those in its {ABSENT_LIST}, and run `sta ingest` again."
+                )
+            others = f", only {', '.join(self.splits())}" * bool(self.splits())
+            raise StaError(f"The manifest has no {split} samples{others}")
         return samples
+
+    def absent_of(self, split: str) -> pl.DataFrame:
+        return self.absent_samples.filter(pl.col("split") == split)
+
+    def uids_of(self, split: str) -> list[str]:
+        """All that a submission must answer, those of absent videos too."""
+        return [*self.samples_of(split)["uid"], *self.absent_of(split)["uid"]]
+
+    def absent_videos(self, split: str = "") -> list[str]:
+        """Of one split, or of all."""
+        return sorted(set((self.absent_of(split) if split else self.absent_samples)["video"]))
+
+    def download_command(self, folder: str) -> str:
+        """What fetches exactly the absent videos of the manifest that is saved in `folder`."""
+        path = files.local_path(f"{folder}/{ABSENT_LIST}")
+        words = ["--video_uid_file", path] if path else ["--video_uids", *self.absent_videos()]
+        return f"{self.download} {shlex.join(words)}"
 
     def labels_of(self, split: str) -> pl.DataFrame:
         return self.labels.join(self.samples_of(split), on="uid", how="semi", maintain_order="left")
+
+    def ground_truth(self, split: str) -> pl.DataFrame:
+        """The labels as the dataset gives them, which are the ones to score against."""
+        unchanged = self.labels.join(
+            self.original_labels, on="uid", how="anti", maintain_order="left"
+        )
+        labels, uids = pl.concat([unchanged, self.original_labels]), self.samples_of(split)
+        return uids.select("uid").join(labels, on="uid", maintain_order="left_right")
+
+    def coverage(self, split: str) -> dict[str, Any] | None:
+        """How much of the split a partial download has. `of_samples` is None where unknown."""
+        absent, count = self.absent_of(split), len(self.samples_of(split))
+        # EPIC's samples are known only once their video's frame rate is.
+        unknown = self.counts.get(SKIPPED, 0) if self.absent_samples.is_empty() else 0
+        if absent.is_empty() and not unknown:
+            return None
+        return {
+            "samples": count,
+            "of_samples": None if unknown else count + len(absent),
+            "videos": len(self.recordings_of(split)),
+            "skipped_videos": unknown or absent["video"].n_unique(),
+        }
+
+    def require(self, table: str, purpose: str) -> None:
+        """Call before work that needs the narrations or the hand labels."""
+        if cause := self.unread.get(table):
+            raise StaError(
+                f"{purpose}, and ingest could not read that file. Mend it, or move it away to go "
+                f"without it, and run `sta ingest` again. {cause}"
+            )
 
     def recorded_samples(self, split: str) -> pl.DataFrame:
         """uid, and as `video` its recording: clips of one recording are not independent."""
@@ -139,37 +225,37 @@ class Manifest:
     def with_val_in_train(self) -> "Manifest":
         split = pl.col("split").replace("val", "train")
         lost = [(video, "train" if own == "val" else own) for video, own in self.unreadable_splits]
-        return replace(self, samples=self.samples.with_columns(split), unreadable_splits=lost)
+        samples, absent = self.samples.with_columns(split), self.absent_samples.with_columns(split)
+        return replace(self, samples=samples, absent_samples=absent, unreadable_splits=lost)
 
     def videos_of(self, split: str) -> set[str]:
         """The unreadable ones too."""
         lost = (video for video, own in self.unreadable_splits if own == split)
         return {*self.samples_of(split)["video"], *lost}
 
+    def files_read(self, folder: str) -> list[str]:
+        """Every file that the manifest in `folder` consists of or refers to."""
+        own = [f"{folder}/{name}" for name in files.names_in(folder) if name in _FILE_NAMES]
+        tables = [value for value in self.origin.values() if isinstance(value, str)]
+        return [*own, *self.videos["url"], *self.sources, *tables]
+
     def save(self, folder: str) -> None:
-        for table in TABLES:
-            if files.exists(url := f"{folder}/{table.name}.parquet") and not table.wrote(url):
-                raise StaError(f"{url} is not a manifest's, and would be lost. Use another folder.")
-        # The index goes first and comes back last, so a half-replaced manifest never opens.
-        if files.exists(index := f"{folder}/{INDEX}"):
-            if not files.exists(f"{folder}/{SAMPLES.name}.parquet"):
-                raise StaError(
-                    f"{index} is not a manifest's, and would be lost. Use another folder."
-                )
-            files.remove(index)
-        for table in TABLES:
-            table.write(f"{folder}/{table.name}.parquet", getattr(self, table.name))
-        about = {"classes": self.classes, "counts": self.counts, "origin": self.origin}
-        files.write_json(index, {"version": FORMAT_VERSION, **about})
+        """A manifest that is there already stays whole until this one is."""
+        folder = files.absolute(folder)
+        for name in _FILE_NAMES:
+            files.refuse_overwrite(f"{folder}/{name}", self.sources)
+        about = {"classes": self.classes, **{name: getattr(self, name) for name in IN_INDEX}}
+        write_folder(folder, [(table, getattr(self, table.name)) for table in TABLES], about)
+        if absent := self.absent_videos():
+            files.write_bytes(f"{folder}/{ABSENT_LIST}", "\n".join([*absent, ""]).encode())
+        elif self.download:
+            files.remove(f"{folder}/{ABSENT_LIST}")
 
     @classmethod
     def load(cls, folder: str) -> "Manifest":
-        if not files.exists(f"{folder}/{INDEX}"):
-            raise StaError(f"{folder} is not a manifest. Make one with `sta ingest`.")
-        index = files.read_json(f"{folder}/{INDEX}")
-        check_version(folder, index["version"], FORMAT_VERSION)
-        tables: dict[str, Any] = {
-            table.name: table.read(f"{folder}/{table.name}.parquet") for table in TABLES
-        }
-        classes = Classes.from_lists(index["classes"])
-        return cls(**tables, classes=classes, counts=index["counts"], origin=index["origin"])
+        tables, index = read_folder(folder, TABLES, OPTIONAL_TABLES)
+        parts: dict[str, Any] = tables | {name: index[name] for name in IN_INDEX if name in index}
+        if "generation" not in index and "labels" in index["origin"]:
+            # Such a manifest always has an `every`, which had no effect beside labels.
+            del parts["origin"]["every"]
+        return cls(**parts, classes=Classes.from_lists(index["classes"]))

@@ -1,8 +1,9 @@
 """Find video files and probe them."""
 
+import mimetypes
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import PurePosixPath
@@ -10,15 +11,29 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from sta_core.errors import StaError
+from sta_core.errors import BadVideo, StaError
 from sta_core.progress import progress
 from sta_core.store import files
-from sta_core.store.faults import Outage, patiently
+from sta_core.store.faults import patiently
 from sta_core.store.keys import content_identity
-from sta_core.store.schemas import VIDEOS
-from sta_core.video.decode import probe
+from sta_core.store.schemas import PROBE_RULES, VIDEOS
+from sta_core.video.container import blaming_the_video
+from sta_core.video.decode import display_of, probe
+from sta_core.video.extracted import FIRST_FRAME, is_extracted
 
-SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm")
+# Where a video has files of both kinds, the first kind is a converted copy, and is the one read.
+USUAL_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm")
+SUFFIXES = (
+    *USUAL_SUFFIXES,
+    *(".avi", ".mts", ".m2ts", ".ts", ".mpg", ".mpeg", ".vob", ".wmv", ".asf", ".flv", ".3gp"),
+    *(".ogv", ".mxf", ".dv"),
+)
+# Cameras' previews and own formats, bare streams and animations.
+NOT_READ = (
+    *(".lrv", ".lrf", ".insv", ".360", ".vrs", ".h264", ".h265", ".hevc", ".264", ".mjpeg"),
+    *(".ivf", ".y4m", ".f4v", ".mod", ".tod", ".m2v", ".rm", ".rmvb", ".divx", ".gif"),
+)
+UNFINISHED = (".part", ".partial", ".crdownload", ".download", ".tmp")
 ASPECT_TOLERANCE = 0.01
 
 
@@ -40,29 +55,59 @@ def by_path(path: PurePosixPath) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def find_videos(folder: str, identify: Callable[[PurePosixPath], str]) -> Found:
-    """Files at any depth, by id. Hidden ones, such as macOS's `._` companions, are not videos."""
-    found: Found = defaultdict(list)
-    for name, stamp in files.files_under(folder, SUFFIXES).items():
+def find_videos(
+    folder: str, identify: Callable[[PurePosixPath], str], left_out: dict[str, str] | None = None
+) -> Found:
+    """Files at any depth, by id. `left_out` gets whatever else looks like a video, with the cause.
+
+    A folder of EPIC's extracted frames is found, by its id, where its video is not.
+    """
+    ranked: dict[str, list[tuple[int, File]]] = defaultdict(list)
+    left_out, unreachable = {} if left_out is None else left_out, dict[str, str]()
+    for name, stamp in files.files_under(folder, _looks_like_video, unreachable).items():
         if name != name.encode(errors="replace").decode():
             raise StaError(
                 f"The name {name!a} in {folder} is not UTF-8. Rename it, or set PYTHONUTF8=1."
             )
-        path = PurePosixPath(name)
-        if not any(part.startswith(".") for part in path.parts):
-            found[identify(path)].append(File(f"{folder}/{name}", stamp))
-    return dict(found)
+        path, file = PurePosixPath(name), File(f"{folder}/{name}", stamp)
+        if any(part.startswith(".") for part in path.parts):
+            left_out[file.url] = "it is hidden, or in a hidden folder"
+        elif is_extracted(file.url):
+            ranked[identify(path.parent) or PurePosixPath(folder).name].append((2, file))
+        elif (suffix := path.suffix.lower()) in SUFFIXES:
+            ranked[identify(path)].append((suffix not in USUAL_SUFFIXES, file))
+        elif suffix in UNFINISHED:
+            left_out[file.url] = "its download has not finished"
+        else:
+            left_out[file.url] = "files of this kind are not read from a folder"
+    for url, cause in unreachable.items():
+        if _looks_like_video(name := url.rpartition("/")[2]) or not PurePosixPath(name).suffix:
+            left_out[url] = cause
+    found = {}
+    for video, own in ranked.items():
+        best, first = min(own)
+        found[video] = [file for rank, file in own if rank == best]
+        left_out |= {file.url: f"{first.url} is read in its place" for r, file in own if r > best}
+    return found
 
 
-def probe_all(found: Found, reuse: str | None, faults: list[str]) -> pl.DataFrame:
-    """The videos table. A file that is unchanged since the manifest `reuse` is not opened again."""
-    videos, unreadable = probe_readable(found, reuse)
-    faults += unreadable.values()
-    return videos
+def _looks_like_video(name: str) -> bool:
+    """macOS's `._` companions have a video's name, and hold only its attributes."""
+    name = name.lower()
+    if name.endswith(".jpg"):
+        return name == FIRST_FRAME
+    if name.endswith(UNFINISHED):
+        name = name.rpartition(".")[0]
+    kind = mimetypes.types_map.get(f".{name.rpartition('.')[2]}", "")
+    is_video = name.endswith((*SUFFIXES, *NOT_READ)) or kind.startswith("video/")
+    return is_video and not name.startswith("._")
 
 
 def probe_readable(found: Found, reuse: str | None) -> tuple[pl.DataFrame, dict[str, str]]:
-    """As `probe_all`, with why each of the others was left out."""
+    """The videos table, and why each of the others was left out.
+
+    A file that is unchanged since the manifest `reuse` is not opened again.
+    """
     known = _known(reuse)
 
     def describe(video: str) -> dict[str, Any] | str:
@@ -71,9 +116,7 @@ def probe_readable(found: Found, reuse: str | None) -> tuple[pl.DataFrame, dict[
         (file,) = found[video]
         try:
             facts = known.get(file) or patiently(lambda: _facts(file))
-        except Outage:
-            raise
-        except StaError as error:
+        except BadVideo as error:
             return str(error)
         size = {"width": facts["file_width"], "height": facts["file_height"]}
         return {**facts, **size, "video": video, "recording": video, "offset": 0}
@@ -99,20 +142,32 @@ def with_full_sizes(videos: pl.DataFrame, sizes: Mapping[str, tuple[int, int]]) 
     )
 
 
-def shape_faults(videos: pl.DataFrame) -> list[str]:
-    """Files that are not a plain reduction of their recording."""
-    ratio = pl.col("width") / pl.col("height") * pl.col("file_height") / pl.col("file_width")
-    reshaped = videos.filter((ratio - 1).abs() > ASPECT_TOLERANCE)
-    rows = reshaped.select("url", "file_width", "file_height", "width", "height").rows()
-    return ["{} is {}x{}, but its boxes are for {}x{}".format(*row) for row in rows]
+def reshaped(videos: pl.DataFrame) -> list[str]:
+    """Files that are no plain reduction of their recording, as it is shown or as it is stored."""
+    rows = videos.select("url", "file_width", "file_height", "width", "height").rows()
+    return [
+        "{} is {}x{}, but its boxes are for {}x{}".format(url, *sizes)
+        for url, *sizes in rows
+        if not (_alike(sizes[:2], sizes[2:]) or _alike(display_of(url).stored_size, sizes[2:]))
+    ]
+
+
+def _alike(size: Sequence[int], other: Sequence[int]) -> bool:
+    return abs(size[0] / size[1] * other[1] / other[0] - 1) <= ASPECT_TOLERANCE
 
 
 def _facts(file: File) -> dict[str, Any]:
-    facts = {**asdict(probe(file.url)), "identity": content_identity(file.url)}
+    with blaming_the_video(file.url):
+        facts = asdict(probe(file.url))
+        facts["identity"] = "-".join(filter(None, [content_identity(file.url), facts["reading"]]))
     return {**facts, **file._asdict(), "file_width": facts["width"], "file_height": facts["height"]}
 
 
 def _known(manifest: str | None) -> dict[File, dict[str, Any]]:
+    """The first of a folder of frames says nothing of how many there are now."""
     if not (manifest and VIDEOS.wrote(url := f"{files.absolute(manifest)}/videos.parquet")):
         return {}
-    return {File(row["url"], row["stamp"]): row for row in VIDEOS.read(url).iter_rows(named=True)}
+    if not PROBE_RULES.items() <= VIDEOS.header(url).items():
+        return {}
+    rows = VIDEOS.read(url).iter_rows(named=True)
+    return {File(row["url"], row["stamp"]): row for row in rows if not is_extracted(row["url"])}

@@ -1,11 +1,15 @@
 """Hold parsed JSON and pickles to a declared shape."""
 
+import codecs
 from functools import cache
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
+from pydantic_core import from_json
 
-from sta_core.errors import invalid
+from sta_core import limits
+from sta_core.errors import StaError, invalid
+from sta_core.store.files import read_bytes
 
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Index = Annotated[int, Field(ge=0, lt=2**31)]
@@ -17,6 +21,30 @@ def validated(kind: Any, content: Any, url: str) -> Any:
         return _adapter(kind).validate_python(content)
     except ValidationError as error:
         raise invalid(f"Cannot read {url}", error) from None
+
+
+def valid_rows(kind: Any, rows: list[Any], where: str, faults: list[str]) -> dict[int, Any]:
+    """The rows of that kind, by their place. Each of the others is noted as `where.PLACE`."""
+    adapter = _adapter(list[kind])
+    try:
+        return dict(enumerate(adapter.validate_python(rows)))
+    except ValidationError as error:
+        causes = {fault["loc"][0]: _described(fault) for fault in error.errors(include_input=False)}
+    faults += [f"{where}.{place}: {cause}" for place, cause in causes.items()]
+    places = [place for place in range(len(rows)) if place not in causes]
+    return dict(zip(places, adapter.validate_python([rows[p] for p in places]), strict=True))
+
+
+def read_loose_json(url: str) -> Any:
+    """Python writes NaN into JSON, and the datasets' files were written by Python."""
+    try:
+        return from_json(read_bytes(url, limits.JSON_BYTES).removeprefix(codecs.BOM_UTF8))
+    except ValueError as error:
+        raise StaError(f"{url} is not valid UTF-8 JSON: {error}") from error
+
+
+def _described(fault: Any) -> str:
+    return ": ".join(filter(None, [".".join(map(str, fault["loc"][1:])), fault["msg"]]))
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sta_core.encoders.hub import EGOVLP_TOKENIZER, SMALL_FILES, model_folder
+from sta_core.encoders.hub import EGOVLP_TOKENIZER, SMALL_FILES, load_tokenizer
 from sta_core.encoders.pixels import middle, normalise, resize
 from sta_core.encoders.tower import Tower
 from sta_core.settings.models import EgoVlpSettings
@@ -28,9 +28,7 @@ class EgoVlp(nn.Module):
 
     @cached_property
     def tokenizer(self) -> Any:
-        from transformers import AutoTokenizer
-
-        return AutoTokenizer.from_pretrained(model_folder(EGOVLP_TOKENIZER, SMALL_FILES))
+        return load_tokenizer(EGOVLP_TOKENIZER, SMALL_FILES)
 
     def embed_clips(self, clips: Tensor) -> Tensor:
         square = middle(clips, min(clips.shape[2:4]))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sta_core.encoders.hub import load_pretrained
+from sta_core.encoders.hub import load_pretrained, load_tokenizer, model_folder
 from sta_core.encoders.pixels import CLIP_MEAN, CLIP_STD, normalise, resize
 from sta_core.encoders.trunks import Trunk
 from sta_core.settings.models import SMALL
@@ -22,11 +22,9 @@ class _ImageText(nn.Module):
     """An image-text model in transformers' layout. A clip is the mean of its frames."""
 
     def __init__(self, kind: str, name: str, mean: Statistic, std: Statistic) -> None:
-        from transformers import AutoTokenizer
-
         super().__init__()
         self.model, self.statistics = load_pretrained(kind, name), (mean, std)
-        self.tokenizer = AutoTokenizer.from_pretrained(name)
+        self.tokenizer = load_tokenizer(name)
 
     def embed_clips(self, clips: Tensor) -> Tensor:
         side = self.model.config.vision_config.image_size
@@ -67,7 +65,7 @@ class Clip(_ImageText):
 def image_text_encoder(name: str) -> Siglip | Clip:
     from transformers import PreTrainedConfig
 
-    kind = PreTrainedConfig.get_config_dict(name)[0].get("model_type")
+    kind = PreTrainedConfig.get_config_dict(model_folder(name))[0].get("model_type")
     return Clip(name) if kind == "clip" else Siglip(name)
 
 

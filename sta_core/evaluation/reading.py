@@ -10,8 +10,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from sta_core.errors import StaError
-from sta_core.evaluation.submission import CHALLENGE, submission_text
+from sta_core import limits
+from sta_core.errors import StaError, raise_faults
+from sta_core.evaluation.submission import (
+    CHALLENGE,
+    check_density,
+    count_containers,
+    submission_text,
+)
 from sta_core.evaluation.well_formed import FIELDS, MAX_ID, read_well_formed
 from sta_core.store.schemas import PREDICTIONS
 
@@ -72,6 +78,7 @@ def read_submission(url: str, version: str) -> Submission:
 
 
 def _read_with_faults(url: str, data: bytes, version: str) -> Submission:
+    check_density(url, count_containers(data), len(data))
     parser, submission = _Parser(), Submission()
     if data.startswith(codecs.BOM_UTF8):
         submission.refusals.append("the file starts with a byte-order mark")
@@ -102,6 +109,8 @@ def _read_results(results: dict[str, Any], parser: _Parser, submission: Submissi
             submission.unreadable.append(f"{uid}: must be a list of predictions")
             continue
         for place, entry in enumerate(entries):
+            if len(submission.unreadable) > limits.SUBMISSION_FAULTS:
+                raise_faults("The submission has too many faults to list", submission.unreadable)
             if type(entry) is not _Row:
                 if not _diagnose(entry, f"{uid}[{place}]", submission):
                     continue
@@ -137,7 +146,9 @@ def _diagnose(entry: Any, where: str, submission: Submission) -> bool:
             if not _is_id(value):
                 submission.unreadable.append(f"{where}: {name} must be an integer, not {value!r}")
         elif _is_id(value):
-            submission.refusals.append(f"{where}: {name} must be a float: {value}.0, not {value}")
+            if len(submission.refusals) < limits.SUBMISSION_FAULTS:
+                refusal = f"{where}: {name} must be a float: {value}.0, not {value}"
+                submission.refusals.append(refusal)
         elif type(value) is not float:
             submission.unreadable.append(f"{where}: {name} must be a float, not {value!r}")
     return len(submission.unreadable) == before

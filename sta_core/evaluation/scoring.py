@@ -2,18 +2,23 @@
 
 import logging
 import os
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from sta_core.classes import Classes
-from sta_core.datasets.checks import repeated_uids
-from sta_core.datasets.ego4d_files import Annotations, read_annotations
+from sta_core.datasets.ego4d_files import (
+    CLASS_COUNTS,
+    Annotations,
+    labelled_classes,
+    read_annotations,
+)
 from sta_core.errors import StaError, raise_faults
 from sta_core.evaluation.intervals import assess, with_videos
 from sta_core.evaluation.reading import Submission, read_submission
 from sta_core.evaluation.submission import OFFICIAL_VERSION, impossible_values, unscorable_values
-from sta_core.names import not_held_out
+from sta_core.names import incomplete, not_held_out
 from sta_core.store.schemas import PREDICTIONS
 
 log = logging.getLogger(__name__)
@@ -60,9 +65,13 @@ def check(submission: Url, annotations: Url, version: str = OFFICIAL_VERSION) ->
 
 
 def _read_truth(url: Url) -> Annotations:
-    truth = read_annotations(os.fspath(url))
-    raise_faults(f"Cannot read {url}", truth.faults + repeated_uids(truth.samples))
-    return truth
+    truth = read_annotations(url := os.fspath(url))
+    raise_faults(f"Cannot read {url}", truth.faults + truth.odd.faults())
+    for action, entries in truth.odd.named.items():
+        log.warning("%d %s, such as %s", len(entries), action, entries[0])
+    # A test file with v1's classes takes predictions of v2's.
+    newest = Classes.numbered(*CLASS_COUNTS["v2"]) if truth.classes else Classes()
+    return replace(truth, classes=labelled_classes(url, truth) or newest)
 
 
 def _unscorable(found: Submission, truth: Annotations) -> list[str]:
@@ -80,6 +89,8 @@ def _read_table(url: str, truth: Annotations) -> Submission:
         raise StaError(f"{url} and the annotations have different classes: {difference}")
     if trained_on := header.get("trained_on"):
         log.warning("%s", not_held_out(trained_on))
+    if missing := header.get("missing"):
+        log.warning("%s", incomplete(missing, url))
     empty = header.get("empty")
     if empty is None and set(uids) & set(truth.samples["uid"]):
         empty = truth.samples["uid"].to_list()

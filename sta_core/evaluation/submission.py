@@ -20,6 +20,9 @@ CHALLENGE = "ego4d_short_term_object_interaction_anticipation"
 OFFICIAL_VERSION = "1.0"
 ZIP_MEMBER = "submission.json"
 SAMPLES_AT_ONCE = 1000
+PIECE_BYTES = 2**22
+# The shortest prediction has an object and a list in 94 bytes. Each sample has one more list.
+FEWEST_BYTES_A_CONTAINER, MOST_SAMPLES = 40, 1_000_000
 
 
 def in_canonical_order(
@@ -94,9 +97,28 @@ def submission_text(url: str) -> bytes:
                 raise StaError(f"{url} must have one JSON file at its root, not {len(members)}")
             if members[0].file_size > limits.SUBMISSION_BYTES:
                 raise StaError(f"{url} unpacks to more than {limits.SUBMISSION_BYTES >> 30} GiB")
-            return archive.read(members[0])
-    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+            # zipfile unpacks the other methods without a bound, whatever size the ZIP states.
+            if members[0].compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise StaError(f"{url} is not compressed with deflate. Pack it again with `zip`.")
+            text, containers = io.BytesIO(), 0
+            with archive.open(members[0]) as member:
+                while piece := member.read(PIECE_BYTES):
+                    text.write(piece)
+                    containers += count_containers(piece)
+                    check_density(url, containers, text.tell())
+            return text.getvalue()
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
         raise StaError(f"{url} is not a readable ZIP: {error}") from error
+
+
+def count_containers(text: bytes) -> int:
+    return text.count(b"{") + text.count(b"[")
+
+
+def check_density(url: str, containers: int, size: int) -> None:
+    """Parsed, an empty object or list takes twenty times its text."""
+    if containers > MOST_SAMPLES + size / FEWEST_BYTES_A_CONTAINER:
+        raise StaError(f"{url} is not a submission: it is mostly empty objects or lists")
 
 
 def unscorable_values(predictions: pl.DataFrame) -> list[str]:
@@ -129,5 +151,7 @@ def _breaches(predictions: pl.DataFrame, rules: dict[str, pl.Expr]) -> list[str]
     return [
         f"{uid}[{place}]: {message}"
         for message, rule in rules.items()
-        for uid, place in predictions.filter(rule).select("uid", "place").iter_rows()
+        for uid, place in predictions.filter(rule)[
+            : limits.SUBMISSION_FAULTS, ["uid", "place"]
+        ].rows()
     ]

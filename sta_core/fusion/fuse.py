@@ -13,7 +13,8 @@ from sta_core.fusion.windows import likeliest_times
 from sta_core.settings.pipeline import FusionSettings
 from sta_core.store.schemas import BOX, PREDICTIONS
 
-MIN_SIDE = 0.01
+# A narrower box is no object. The share is of the frame's short side: 4 pixels at 1080p.
+MIN_SIDE_PIXELS, MIN_SIDE_SHARE = 1.0, 1 / 270
 Columns = dict[str, np.ndarray]
 
 
@@ -32,7 +33,7 @@ def fuse(candidates: pl.DataFrame, context: Context, settings: FusionSettings) -
         return PREDICTIONS.frame()
     proposals = Proposals.of(candidates)
     nouns, verbs = posteriors(proposals, context, settings)
-    found = _objects(proposals, nouns[:, 1:], verbs[:, 1:], settings)
+    found = _objects(proposals, nouns[:, 1:], verbs[:, 1:], context.size, settings)
     sample = proposals.sample[found["row"]]
     if context.hotspots is not None:
         places = proposals.uids, sample, found["box"], context.size
@@ -60,7 +61,11 @@ def posteriors(
 
 
 def _objects(
-    proposals: Proposals, nouns: np.ndarray, verbs: np.ndarray, settings: FusionSettings
+    proposals: Proposals,
+    nouns: np.ndarray,
+    verbs: np.ndarray,
+    size: tuple[int, int],
+    settings: FusionSettings,
 ) -> Columns:
     """Each noun of each proposal, through a threshold and NMS, by sample and falling score.
 
@@ -70,7 +75,8 @@ def _objects(
     verb_chance = verbs[np.arange(len(verbs)), best_verb]
     row, noun = np.nonzero(nouns * verb_chance[:, None] > settings.min_score)
     box = proposals.boxes_of(row, noun)
-    usable = (box[:, 2] - box[:, 0] >= MIN_SIDE) & (box[:, 3] - box[:, 1] >= MIN_SIDE)
+    least = max(MIN_SIDE_PIXELS, MIN_SIDE_SHARE * min(size))
+    usable = (box[:, 2] - box[:, 0] >= least) & (box[:, 3] - box[:, 1] >= least)
     row, noun, box = row[usable], noun[usable], box[usable]
     score, group = nouns[row, noun], proposals.sample[row] * nouns.shape[1] + noun
     if settings.decoding == "paper":

@@ -4,8 +4,9 @@ import numpy as np
 import polars as pl
 
 from sta_core.datasets.checks import breaches
+from sta_core.datasets.headers import Column
 from sta_core.datasets.manifest import Video
-from sta_core.datasets.spreadsheets import Column, read_table
+from sta_core.datasets.spreadsheets import read_table
 from sta_core.errors import raise_faults
 from sta_core.store.schemas import BOX, DETECTIONS, KINDS, OBJECT
 

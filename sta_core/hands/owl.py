@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torchvision.ops import box_convert
 
 from sta_core.boxes import iou, rows_of, survivors
-from sta_core.encoders.hub import load_pretrained
+from sta_core.encoders.hub import load_pretrained, load_tokenizer
 from sta_core.encoders.layers import in_fp32
 from sta_core.encoders.pixels import CLIP_MEAN, CLIP_STD, normalise, resize
 from sta_core.hands.protocol import Detections
@@ -27,12 +27,11 @@ class Owl(nn.Module):
     queries: Tensor
 
     def __init__(self, name: str) -> None:
-        from transformers import AutoTokenizer
 
         super().__init__()
         self.model = load_pretrained("OwlViTForObjectDetection", name)
         texts = [f"a photo of a {words}" for words in (HAND, *THINGS.split())]
-        tokens = AutoTokenizer.from_pretrained(name)(texts, padding=True, return_tensors="pt")
+        tokens = load_tokenizer(name)(texts, padding=True, return_tensors="pt")
         with torch.no_grad():
             pooled = self.model.owlvit.text_model(**tokens).pooler_output
             self.register_buffer("queries", self.model.owlvit.text_projection(pooled))

@@ -12,7 +12,8 @@ from sta_core.datasets.manifest import Video
 from sta_core.report import pictures
 from sta_core.store import files
 from sta_core.store.schemas import BOX
-from sta_core.video.decode import Converter, decode
+from sta_core.video.decode import decode, display_of
+from sta_core.video.display import Converter
 
 WIDEST, NARROWEST = 1280, 640
 SECONDS_AROUND, SECONDS_SHOWN, OBJECTS_SHOWN = 1.0, 0.5, 3
@@ -34,7 +35,7 @@ def write_film(
     frames = np.unique((starts[:, None] + np.arange(-around, around + 1)).clip(0, video.frames - 1))
     width = min(max(video.file_size[0] // 2 * 2, NARROWEST), WIDEST)
     height = max(round(width * video.height / video.width / 2) * 2, 2)
-    convert, scale = Converter("rgb24", (height, width)), width / video.width
+    convert, scale = Converter(display_of(video.url), "rgb24", (height, width)), width / video.width
     best = best_objects(predictions, OBJECTS_SHOWN)
     guesses, truths = (rows.partition_by("uid", as_dict=True) for rows in (best, labels))
     with files.writing(url) as partial, av.open(str(partial), "w", format="mp4") as container:

@@ -7,18 +7,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sta_core.encoders.hub import load_pretrained
+from sta_core.encoders.hub import load_pretrained, load_tokenizer, model_folder
 from sta_core.encoders.joint import text_features
 
 
 class Clap(nn.Module):
     def __init__(self, name: str) -> None:
-        from transformers import AutoTokenizer, ClapFeatureExtractor
+        from transformers import ClapFeatureExtractor
 
         super().__init__()
         self.model = load_pretrained("ClapModel", name)
-        self.tokenizer = AutoTokenizer.from_pretrained(name)
-        self.extractor = ClapFeatureExtractor.from_pretrained(name)
+        self.tokenizer = load_tokenizer(name)
+        self.extractor = ClapFeatureExtractor.from_pretrained(model_folder(name))
         self.rate: int = self.extractor.sampling_rate
 
     def embed_sounds(self, windows: Sequence[np.ndarray]) -> Tensor:

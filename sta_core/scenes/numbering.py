@@ -8,12 +8,12 @@ import numpy as np
 
 from sta_core.datasets.manifest import Video
 from sta_core.errors import StaError
+from sta_core.video.extracted import EPIC_ID, epic_rate
 
-EPIC_ID = re.compile(r"P\d\d_(\d{2,3})(?!\d)")
-# By the digits after the participant: EPIC-55's videos, then the later ones.
-EPIC_RATES = {2: 60.0, 3: 50.0}
 # EPIC's folders of images run a little past their videos' ends.
 SLACK_SECONDS = 1.0
+# Under the 4% that parts 24 images a second from 25.
+END_TOLERANCE = 0.03
 
 
 def epic_id(*names: str) -> str:
@@ -32,11 +32,13 @@ def frames_named(
     numbers = np.array([_number(name, source) for name in names], np.int64)
     places = numbers - numbers.min(initial=1)
     if not rate and (known := epic_id(known, video.video, source)):
-        rate = EPIC_RATES[len(known) - len("P01_")]
+        rate = epic_rate(known)
     frames = video.clock.frames(places / rate) if rate else places
     last = frames.max(initial=0)
-    is_long = last >= video.frames + SLACK_SECONDS * video.clock.fps
-    if is_long or (not rate and last < (video.frames - 1) / 2):
+    # Without a rate, only their end can show that the numbers are the video's own.
+    step = np.median(np.diff(np.unique(frames))) if len(set(frames)) > 1 else 1
+    is_elsewhere = abs(video.frames - 1 - last) > max(step, 2, END_TOLERANCE * video.frames)
+    if last >= video.frames + SLACK_SECONDS * video.clock.fps or (not rate and is_elsewhere):
         raise StaError(
             f"The images of {source} end at frame {last}, and {video.url} has {video.frames}. "
             "If they are of this video, set scene.poses.rate to the rate at which they were "

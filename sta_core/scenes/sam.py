@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sta_core.encoders.hub import load_pretrained
+from sta_core.encoders.hub import load_pretrained, model_folder
 from sta_core.encoders.pixels import normalise, resize
 
 PROMPTS_AT_ONCE = 32
@@ -22,7 +22,7 @@ class Sam(nn.Module):
 
         super().__init__()
         logging.set_verbosity_error()
-        config = Sam2VideoConfig.from_pretrained(name)
+        config = Sam2VideoConfig.from_pretrained(model_folder(name))
         config.image_size = config.prompt_encoder_config.image_size = size
         config.vision_config.backbone_feature_sizes = [[size // step] * 2 for step in (4, 8, 16)]
         config.memory_attention_rope_feat_sizes = [size // 16] * 2

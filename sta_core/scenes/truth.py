@@ -9,8 +9,9 @@ import polars as pl
 from typing_extensions import TypedDict
 
 from sta_core.datasets.epic_files import ACTIONS, read_sounds
+from sta_core.datasets.headers import Column
 from sta_core.datasets.manifest import Video
-from sta_core.datasets.spreadsheets import Column, read_table
+from sta_core.datasets.spreadsheets import read_table
 from sta_core.datasets.validation import Index, Number, validated
 from sta_core.errors import StaError, raise_faults
 from sta_core.scenes.numbering import epic_id, frames_named

@@ -16,5 +16,5 @@ class CandidateSettings(Section):
         0, "Samples that STAformer takes at once; 0 suits it to the device and the still", ge=0
     )
     precision: Literal["auto", "bf16", "fp32"] = setting(
-        "auto", "`auto` is bf16 on a GPU or a CPU that has it, and else fp32"
+        "auto", "`auto` is bf16 where the device has it, but fp32 for imported weights on a CPU"
     )

@@ -11,7 +11,7 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from sta_core import limits
-from sta_core.errors import StaError, invalid, refuse_credentials
+from sta_core.errors import StaError, invalid, raise_faults, refuse_credentials
 from sta_core.settings.pipeline import Settings
 from sta_core.store.files import read_bytes
 
@@ -37,11 +37,33 @@ def stated_keys(*layers: str) -> set[str]:
     }
 
 
+def files_named(*layers: str) -> list[str]:
+    """Whatever in these layers may be a file: the YAML files, and each text that is set."""
+    stated, values = stated_keys(*layers), describe(load_settings(*layers))
+    own = (value for key, value, _ in values if key in stated)
+    texts = [text for value in own for text in (value if isinstance(value, tuple) else [value])]
+    named = [layer for layer in layers if not OVERRIDE.fullmatch(layer)]
+    # An address, such as a scheduler's, is no file.
+    return [
+        t
+        for t in (*named, *texts)
+        if t and isinstance(t, str) and not t.startswith(("tcp:", "tls:"))
+    ]
+
+
 def build_section(kind: type[S], values: dict[str, Any]) -> S:
     try:
-        return TypeAdapter(kind).validate_python(values)
+        section = TypeAdapter(kind).validate_python(values)
     except ValidationError as error:
         raise invalid("Invalid settings", error) from None
+    huge = [
+        f"{key}: {number} is too large"
+        for key, value, _ in describe(section)
+        for number in (value if isinstance(value, tuple) else [value])
+        if isinstance(number, int) and abs(number) > limits.SETTING_INTEGER
+    ]
+    raise_faults("Invalid settings", huge)
+    return section
 
 
 def presets() -> list[str]:

@@ -9,6 +9,7 @@ from sta_core.settings.fields import Section, setting
 SMALL, EGOVLP, PER_FRAME, NO_VIDEO = "small", "egovlp", "per_frame", "none"
 TRAINED, IMPORTED = "trained", "imported"
 STILL_MULTIPLE = 32  # Of the sides that the pyramid covers.
+MAX_ASPECT = 1333 / 800  # A still's long side over its stated size, as in torchvision.
 HAND_SLOTS, PATH_STEPS = 2, 4
 TTC_STEP = 0.1  # Seconds that one bin of a time-to-contact distribution covers.
 
@@ -45,7 +46,7 @@ class Quirks(Section):
     """Where the authors' code departs from their paper. Their weights depend on it."""
 
     raw_stills: bool = setting(False, "Stills stay in [0, 1], without normalisation")
-    padding: bool = setting(False, "Pad stills and clips, and resize them without antialiasing")
+    padding: bool = setting(False, "Store, resize and pad stills and clips as the authors do")
     scrambled_pooling: bool = setting(False, "Pooling's heads mix channels with positions")
     sequential_attention: bool = setting(False, "The video attends to the already refined image")
     class_mlp: bool = setting(False, "An MLP joins the two class tokens, in place of their sum")

@@ -19,8 +19,10 @@ from sta_core.settings.training import TrainSettings
 @dataclass(frozen=True)
 class FrameSettings(Section):
     shard_seconds: float = setting(300.0, "Stretch of one video that a shard covers", ge=1)
-    jpeg_quality: int = setting(92, "Quality of stored frames", ge=1, le=100)
-    upscale: bool = setting(False, "Accept videos that are smaller than STAformer's still")
+    jpeg_quality: int = setting(
+        92, "Quality of stored frames, but for an imported STAformer's 95", ge=1, le=100
+    )
+    upscale: bool = setting(False, "Accept reduced copies that are smaller than STAformer's still")
     cache_gb: float = setting(
         20.0, "Temporary disk for frames when training on a remote store", ge=0
     )

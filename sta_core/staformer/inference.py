@@ -25,7 +25,7 @@ class Footage(Protocol):
 
 def made_ready(model: Staformer, device: torch.device, settings: CandidateSettings) -> Staformer:
     """For predicting and nothing else."""
-    if uses_bf16(device, settings.precision):
+    if uses_bf16(device, _precision(model, settings)):
         model = with_bf16_layers(model)
     for module in model.modules():
         if isinstance(module, torch.nn.Conv2d):
@@ -39,7 +39,7 @@ def find_candidates(
     settings: CandidateSettings,
     mirror: bool = False,
 ) -> Iterator[Candidates]:
-    """For each pair of stills and clips, on the CPU, with boxes in the pixels that the model saw.
+    """For each pair of stills and clips, on the CPU, with boxes in the stored stills' pixels.
 
     No batch spans two shards, so a shard's answer is the same in a resumed run.
     """
@@ -52,12 +52,21 @@ def find_candidates(
 
     most = settings.batch_size or batch_size(model, *model.settings.usual_still)
     batches = ((_reader(*pair), rows) for pair in shards for rows in even_parts(len(pair[0]), most))
-    found = answers(model, answer, read_ahead(model, batches), settings.precision)
+    found = answers(model, answer, read_ahead(model, batches), _precision(model, settings))
     for stills, _ in shards:
         parts: list[Candidates] = []
         while sum(len(part.ttc) for part in parts) < len(stills):
             parts.append(next(found))
         yield Candidates(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def _precision(model: Staformer, settings: CandidateSettings) -> str:
+    """On a CPU, the authors' weights are run to check their answers, which bf16 reshuffles."""
+    return (
+        "gpu"
+        if settings.precision == "auto" and model.settings.quirks.padding
+        else settings.precision
+    )
 
 
 def _reader(stills: Footage, clips: Footage) -> Read:

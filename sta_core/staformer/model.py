@@ -57,8 +57,15 @@ class Staformer(nn.Module):
         return self.head.losses(self.features(batch["still"], batch["clip"], shape), targets)
 
     def candidates(self, stills: Tensor, clips: Tensor, count: int, boxed_nouns: int) -> Candidates:
-        features = self.features(stills, clips, (stills.shape[1], stills.shape[2]))
-        return self.head.candidates(features, count, boxed_nouns)
+        """With boxes in the pixels of `stills`."""
+        stored = shape = (stills.shape[1], stills.shape[2])
+        if self.settings.quirks.padding:
+            shape = inputs.scaled(stored, 1, self.settings)
+        found = self.head.candidates(self.features(stills, clips, shape), count, boxed_nouns)
+        if shape != stored:
+            found.boxes[..., 0::2] *= stored[1] / shape[1]
+            found.boxes[..., 1::2] *= stored[0] / shape[0]
+        return found
 
     def features(self, stills: Tensor, clips: Tensor, shape: tuple[int, int]) -> Features:
         """Of the stills as if they had that height and width."""

@@ -2,13 +2,14 @@
 
 import errno
 import logging
+import os
 import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from sta_core.errors import StaError
+from sta_core.errors import DiskFull, StaError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -16,6 +17,9 @@ T = TypeVar("T")
 BACK_OFF: tuple[float, ...] = (1, 2, 4, 8, 15, 30, 60, 60)
 PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 PASSING_CODES = ("RequestTimeout", "SlowDown")
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# By name, since importing them would slow every command's start, and some are not installed.
+STORAGE_LIBRARIES = ("botocore", "aiohttp", "gcsfs", "google", "adlfs", "azure", "paramiko")
 
 
 class Outage(StaError):
@@ -27,7 +31,14 @@ def explained(verb: str, url: str) -> Iterator[None]:
     """Turns a filesystem's errors into ones that name the file."""
     try:
         yield
-    except _storage_errors() as error:
+    except Exception as error:
+        if full := _lack_of_space(error):
+            raise DiskFull(
+                f"Cannot {verb} {url}: {os.strerror(full)}. Free some space, for example with "
+                "`sta gc --delete`, and run the command again."
+            ) from error
+        if not _is_storage_error(error):
+            raise
         if isinstance(error, FileNotFoundError) and verb == "read":
             raise StaError(f"{url} does not exist") from error
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
@@ -59,17 +70,23 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _storage_errors() -> tuple[type[Exception], ...]:
-    """Imported once something has failed: they would slow every command's start."""
-    from aiohttp import ClientError as HttpError
-    from botocore import exceptions as boto  # type: ignore[import-untyped]
+def _lack_of_space(error: BaseException | None) -> int | None:
+    """Its errno. PyTorch raises an error of its own while it handles the file's."""
+    while error and not isinstance(error, StaError):
+        if isinstance(error, OSError) and error.errno in NO_SPACE:
+            return error.errno
+        error = error.__context__
+    return None
 
-    return OSError, boto.BotoCoreError, boto.ClientError, HttpError
+
+def _is_storage_error(error: Exception) -> bool:
+    libraries = {kind.__module__.partition(".")[0] for kind in type(error).__mro__}
+    return isinstance(error, OSError) or not libraries.isdisjoint(STORAGE_LIBRARIES)
 
 
 def _passes(error: BaseException) -> bool:
     import aiohttp
-    from botocore import exceptions as boto
+    from botocore import exceptions as boto  # type: ignore[import-untyped]
 
     if isinstance(error, boto.ClientError):
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")

@@ -1,12 +1,12 @@
 """Read and write whole files by fsspec URL. A file exists only once it is whole."""
 
 import codecs
-import glob
 import os
 import posixpath
+import re
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import gettempdir
@@ -14,16 +14,19 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 from uuid import uuid4
 
 import orjson
-from fsspec import AbstractFileSystem, url_to_fs
+from fsspec import AbstractFileSystem, get_filesystem_class, url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 from sta_core import limits
 from sta_core.errors import StaError, refuse_credentials
 from sta_core.store.faults import explained, patiently
+from sta_core.store.walk import walk
 
 T = TypeVar("T")
 STAMP_FACTS = ("size", "mtime", "created", "ETag", "etag")
 MOST_LISTINGS = 8
+SCHEME = re.compile(r"(?:\w+::)*([A-Za-z][\w+.-]*)://")
+CHAINED = re.compile(r"^\w+::|::\w+://")
 
 
 class Listed(NamedTuple):
@@ -35,11 +38,25 @@ class Listed(NamedTuple):
 
 def locate(url: str) -> tuple[AbstractFileSystem, str]:
     refuse_credentials(url)
+    scheme = SCHEME.match(url)
     try:
-        # Cached listings never expire, and would hide what other processes write.
-        return url_to_fs(url, use_listings_cache=False)
+        with explained("open", url):
+            if scheme and CHAINED.search(url):
+                filesystem, path = url_to_fs(url)
+            else:
+                # fsspec would take `::` in a file's name for a chain of filesystems.
+                kind = get_filesystem_class(scheme[1] if scheme else "file")
+                filesystem, path = (
+                    kind(**kind._get_kwargs_from_urls(url)),
+                    kind._strip_protocol(url),
+                )
     except (ImportError, ValueError) as error:
         raise StaError(f"Cannot open {url}: {error}") from error
+    # Cached listings never expire, and would hide what other processes write. Not every
+    # filesystem takes this as an argument.
+    if hasattr(filesystem.dircache, "use_listings_cache"):
+        filesystem.dircache.use_listings_cache = False
+    return filesystem, path
 
 
 def local_path(url: str) -> str | None:
@@ -114,26 +131,26 @@ def stamps(urls: Sequence[str]) -> dict[str, str]:
             root = (
                 f"{protocol}//{posixpath.commonpath(each.partition('//')[2] for each in folders)}"
             )
-            found |= {f"{root}/{name}": stamp for name, stamp in files_under(root, ("",)).items()}
+            found |= {f"{root}/{name}": stamp for name, stamp in files_under(root, bool).items()}
     return found
 
 
-def files_under(folder: str, suffixes: tuple[str, ...]) -> dict[str, str]:
-    """Relative paths at any depth, each with a stamp that changes when the file does."""
+def files_under(
+    folder: str, wanted: Callable[[str], bool], passed_over: dict[str, str] | None = None
+) -> dict[str, str]:
+    """Relative paths of the files, at any depth, whose names are `wanted`, with their stamps.
+
+    `passed_over` gets the URL of each broken link and unreadable folder, with the cause.
+    """
     filesystem, root = locate(folder)
     if isinstance(filesystem, LocalFileSystem):
-        # Datasets are often assembled from links, which fsspec's walk does not follow.
-        paths = glob.iglob(f"{glob.escape(root)}/**", recursive=True)
-        wanted = (p for p in paths if p.lower().endswith(suffixes) and os.path.isfile(p))
-        found = {path: _local_stamp(path) for path in wanted}
+        paths = walk(root, wanted, {} if passed_over is None else passed_over)
+        found = stamps(paths)
     else:
         listed = request("list", folder, lambda remote, path: remote.find(path, detail=True))
-        found = {path: _stamp(info) for path, info in listed.items()}
-    return {
-        path[len(root) :].lstrip("/"): stamp
-        for path, stamp in sorted(found.items())
-        if path.lower().endswith(suffixes)
-    }
+        own = (path for path in listed if wanted(path.rpartition("/")[2]))
+        found = {path: _stamp(listed[path]) for path in own}
+    return {path[len(root) :].lstrip("/"): stamp for path, stamp in sorted(found.items())}
 
 
 @contextmanager
@@ -167,17 +184,32 @@ def writing(url: str) -> Iterator[Path]:
         partial.parent.mkdir(parents=True, exist_ok=True)
         partial.touch(0o666 if is_local else 0o600)
     try:
-        yield partial
+        with explained("write", url if is_local else f"{url} by way of {partial.parent}"):
+            yield partial
         if is_local:
-            with explained("write", url), partial.open("rb") as file:
+            with explained("write", url):
                 # Otherwise a machine that loses power may keep the name and not the content.
-                os.fsync(file)
+                with partial.open("r+b") as file:
+                    os.fsync(file)
                 partial.replace(path)
         else:
             # An object appears once its upload ends.
             request("write", url, lambda remote, path: remote.put_file(str(partial), path))
     finally:
         partial.unlink(missing_ok=True)
+
+
+def refuse_overwrite(target: str, inputs: Iterable[str]) -> None:
+    """Call before any work. Links and other spellings of a local path count as the same file."""
+    if not exists(target := absolute(target)):
+        return
+    is_local = bool(local_path(target))
+    for url in map(absolute, inputs):
+        with suppress(OSError):
+            if url == target or (is_local and os.path.samefile(url, target)):
+                raise StaError(
+                    f"Writing {target} would replace {url}, which is an input. Give another --out."
+                )
 
 
 def write_bytes(url: str, data: bytes) -> None:
@@ -191,6 +223,17 @@ def copy(source: str, target: str) -> None:
             shutil.copyfileobj(file, copied)
 
     patiently(once)
+
+
+def move(source: str, target: str) -> None:
+    """Within one filesystem. On a local disk it is atomic, and needs no space."""
+    if path := local_path(target):
+        with explained("write", target):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            os.replace(absolute(source), path)
+    else:
+        copy(source, target)
+        remove(source)
 
 
 def remove(url: str) -> None:

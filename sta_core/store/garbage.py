@@ -3,9 +3,10 @@
 import re
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
-from sta_core.errors import StaError
+from sta_core.errors import DiskFull, StaError
 from sta_core.store import files, runs
 from sta_core.store.ledger import DERIVED, Ledger
 from sta_core.store.runs import Record
@@ -29,20 +30,44 @@ def collect(store: str, keep: int, delete: bool) -> dict[str, Any]:
         return _survey(store, records, keep) | {"deleted": False}
     recorder = runs.Recorder(store, runs.COLLECTING)
     try:
-        recorder.begin()
-        # A run does not know which files it will reuse until it reaches their stage.
-        if others := [r["id"] for r in runs.in_progress(store) if r["id"] != recorder.id]:
-            raise StaError(
-                f"Nothing was deleted: {', '.join(others)} is in progress. A run that was killed "
-                f"counts as such for {runs.LOST_SECONDS / 60:.0f} minutes."
-            )
+        surveyed = _begin(recorder, store, keep)
+        _refuse_beside_runs(store, recorder)
         found = _survey(store, runs.read_records(store), keep)
         with ThreadPoolExecutor() as pool:
             list(pool.map(files.remove, (f"{store}/{path}" for path in found["files"])))
-        Ledger(store).save(without=found["files"])
+        found = surveyed or found
+        with suppress(DiskFull):  # The ledger is only a cache.
+            Ledger(store).save(without=found["files"])
     finally:
         recorder.end(None)
     return found | {"deleted": True}
+
+
+def _begin(recorder: runs.Recorder, store: str, keep: int) -> dict[str, Any] | None:
+    """Write the record that holds off other runs. On a full disk, first delete until it fits.
+
+    No other run can begin there either. Gives the survey that it then went by.
+    """
+    with suppress(DiskFull):
+        recorder.begin()
+        return None
+    _refuse_beside_runs(store, recorder)
+    found = _survey(store, runs.read_records(store), keep)
+    for path in found["files"]:
+        files.remove(f"{store}/{path}")
+        with suppress(DiskFull):
+            recorder.begin()
+            break
+    return found
+
+
+def _refuse_beside_runs(store: str, recorder: runs.Recorder) -> None:
+    """A run does not know which files it will reuse until it reaches their stage."""
+    if others := [r["id"] for r in runs.in_progress(store) if r["id"] != recorder.id]:
+        raise StaError(
+            f"Nothing was deleted: {', '.join(others)} is in progress. A run that was killed "
+            f"counts as such for {runs.LOST_SECONDS / 60:.0f} minutes."
+        )
 
 
 def _survey(store: str, records: list[Record], keep: int) -> dict[str, Any]:

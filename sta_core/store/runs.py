@@ -16,7 +16,7 @@ from threading import Event, Lock, Thread
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-from sta_core.errors import StaError
+from sta_core.errors import DiskFull, StaError
 from sta_core.store import files
 from sta_core.store.keys import key_of
 from sta_core.store.schemas import INVENTORY
@@ -29,6 +29,7 @@ HEARTBEAT_SECONDS = 5.0
 # Longer than a run waits out an outage, during which it cannot be heard.
 LOST_SECONDS = 600.0
 COLLECTING = "gc"
+FOLDERS = ("running", "runs")
 
 
 class Failure(NamedTuple):
@@ -70,6 +71,9 @@ class Recorder:
         self.note(code=code_version())
         self.beat()
         self.begun = True
+        if path := files.local_path(f"{self.store}/runs"):
+            with suppress(OSError):  # On a full disk, it may not be possible later.
+                os.makedirs(path, exist_ok=True)
         Thread(target=self._keep_beating, daemon=True).start()
         # A run and `sta gc` each write before they look, so at least one sees the other.
         while self._record["command"] != COLLECTING and in_progress(self.store, COLLECTING):
@@ -100,7 +104,12 @@ class Recorder:
             with self._writing:
                 if state:
                     self.note(state=state)
-                    self._write("runs")
+                    try:
+                        self._write("runs")
+                    except DiskFull:
+                        # Left in `running`, it would hold off `sta gc`, which frees the space.
+                        files.move(*(f"{self.store}/{kind}/{self.id}.json" for kind in FOLDERS))
+                        raise
                 files.remove(f"{self.store}/running/{self.id}.json")
                 files.remove(f"{self.store}/{self._draft}")
 
@@ -176,6 +185,8 @@ def _read(url: str) -> Record | None:
     if not (isinstance(record, dict) and isinstance(record.get("version"), int)):
         raise StaError(f"{url} is not a run's record. Move it out of the store.")
     check_version(url, record["version"], FORMAT_VERSION)
+    if record["state"] == "running" and url.split("/")[-2] == "runs":
+        record |= {"state": "failed", "error": "The disk was full when the run ended."}
     if record["state"] == "running" and seconds_between(record["updated"]) > LOST_SECONDS:
         record["state"] = "lost"
     return record

@@ -30,8 +30,12 @@ VIDEOS = Table(
         "offset": INT,
     },
 )
+# In a videos table's header. Its rows spare a later ingest the probing only under the same rules.
+PROBE_RULES = {"probe": 2}
 SAMPLES = Table("samples", {"uid": TEXT, "video": TEXT, "frame": INT, "split": TEXT})
 LABELS = Table("labels", _INTERACTION)
+ORIGINAL_LABELS = Table("original_labels", _INTERACTION)
+ABSENT_SAMPLES = Table("absent_samples", SAMPLES.columns)
 NARRATIONS = Table("narrations", {"video": TEXT, "narrator": INT, "time": FLOAT, "text": TEXT})
 HAND_LABELS = Table("hand_labels", {"video": TEXT, "frame": INT, "kind": TEXT, **_BOX})
 

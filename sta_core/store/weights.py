@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import orjson
 
 from sta_core.classes import Classes, Pairs
-from sta_core.encoders.hub import model_folder
+from sta_core.encoders.hub import TENSORS, model_folder, pinned
 from sta_core.errors import StaError
 from sta_core.settings.loading import build_section
 from sta_core.store import files
@@ -22,11 +22,12 @@ MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
 
 @dataclass(frozen=True)
 class Weights(Generic[S]):
-    """A file trained or imported here, or the hub name or folder of a pretrained model.
+    """A file trained or imported here, or a pretrained model's folder or `NAME@COMMIT`.
 
     `backbone` describes a pretrained part's shape. `fed_by` identifies the model, if any, whose
     outputs it was trained on. `recordings` are the videos that it was trained on here, and
-    `pairs` count their labels, as noun, verb and number.
+    `pairs` count their labels, as noun, verb and number. `names` are for showing numbered
+    `classes`, and need not agree with a manifest's spelling.
     """
 
     location: str
@@ -37,6 +38,7 @@ class Weights(Generic[S]):
     fed_by: str = ""
     recordings: tuple[str, ...] = ()
     pairs: Pairs = ()
+    names: Classes = field(default_factory=Classes)
 
     @property
     def identity(self) -> str:
@@ -87,16 +89,16 @@ def read_weights(url: str, model: str, kind: type[S]) -> Weights[S]:
         header["fed_by"],
         tuple(header["recordings"]),
         tuple(map(tuple, header.get("pairs", ()))),
+        Classes.from_lists(header["names"]) if "names" in header else Classes(),
     )
 
 
 def pretrained(name: str, settings: S) -> Weights[S]:
     """Download now, so that a missing model stops a run before any work."""
-    folder = model_folder(name)
-    tensors = sorted(folder.glob("model*.safetensors"))
+    location = pinned(name)
+    tensors = sorted(model_folder(location).glob(TENSORS))
     if not tensors:
         raise StaError(
             f"{name} has no model.safetensors. `hf download NAME` fetches a whole model."
         )
-    location = str(folder) if Path(name).expanduser().is_dir() else name
     return Weights(location, key_of([content_identity(str(file)) for file in tensors]), settings)

@@ -1,6 +1,8 @@
 """Weights as safetensors, with the settings and class names that they were trained with."""
 
 import hashlib
+import os
+import re
 from collections.abc import Callable, Sequence
 from threading import Lock
 from typing import Any, TypeVar
@@ -33,6 +35,7 @@ def save_weights(
     fed_by: str = "",
     recordings: Sequence[str] = (),
     pairs: Pairs = (),
+    names: Classes = Classes(),
 ) -> None:
     tensors = {key: value.cpu().contiguous() for key, value in model.state_dict().items()}
     header = {
@@ -45,6 +48,7 @@ def save_weights(
         "fed_by": fed_by,
         "recordings": recordings,
         "pairs": pairs,
+        "names": names,
     }
     text = orjson.dumps(header, option=orjson.OPT_NON_STR_KEYS).decode()
     with writing(url) as partial:
@@ -53,6 +57,9 @@ def save_weights(
         try:
             safetensors.torch.save_file(tensors, partial, {HEADER_KEY: text})
         except SafetensorError as error:
+            # It gives the system's error only in words.
+            if number := re.search(r"os error (\d+)", str(error)):
+                raise OSError(int(number[1]), os.strerror(int(number[1]))) from error
             raise StaError(f"Cannot write {url}: {error}") from error
         partial.chmod(mode)
 

@@ -14,6 +14,7 @@ M = TypeVar("M", bound=nn.Module)
 
 
 def pick_device(choice: str) -> torch.device:
+    """A command has called `usable_gpus` by now, which says why a GPU cannot be used."""
     if choice == "cuda" and not torch.cuda.is_available():
         raise StaError("device=cuda, but PyTorch finds no CUDA device")
     return torch.device("cuda" if choice != "cpu" and torch.cuda.is_available() else "cpu")

@@ -66,9 +66,10 @@ class Journal:
     def keep_state(self, step: int, parts: dict[str, Any], scored: bool) -> None:
         self._write_curves(step, scored)
         state = {name: part.state_dict() for name, part in parts.items()}
-        with files.writing(f"{self.folder}/{STATE}") as partial:
+        # Given a path, PyTorch would not say why a write failed.
+        with files.writing(f"{self.folder}/{STATE}") as partial, partial.open("wb") as file:
             progress = {"version": FORMAT_VERSION, "step": step, "scores": self.scores}
-            torch.save(state | progress, partial)
+            torch.save(state | progress, file)
         self._saved_step, self._saved_at = step, time.monotonic()
 
     def keep_weights(self, model: nn.Module) -> None:

@@ -2,10 +2,11 @@
 
 import logging
 import math
-import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from sta_core.errors import StaError
+from sta_core.hardware import usable_cores
 from sta_core.progress import progress
 from sta_core.settings.training import TrainingSettings
 from sta_core.training.batches import Loaded, Piece, Timetable
@@ -25,6 +27,9 @@ from sta_core.training.journal import Journal
 
 log = logging.getLogger(__name__)
 MAX_LOADERS = 8
+SHARED_MEMORY, SPARE_SHARED_BYTES = "/dev/shm", 2**20
+# A loader holds two batches ready and builds a third, and some batches are larger than the first.
+BATCHES_A_LOADER = 6
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ class Trainer:
         self.name, self.lesson, self.settings, self.section = name, lesson, settings, section
         target = pick_device(device)
         # On a CPU, loader processes would only take cores from the model.
-        cores = (os.cpu_count() or 1) // max(torch.cuda.device_count(), 1)
+        cores = usable_cores() // max(torch.cuda.device_count(), 1)
         usual = 0 if target.type == "cpu" else min(cores, MAX_LOADERS)
         self.loaders = usual if loaders < 0 else loaders
         # Accelerate would hold a process to the first device and precision that it asked for.
@@ -110,6 +115,8 @@ class Trainer:
         with progress(f"train {self.name}", timetable.steps - done, "steps", not leads) as bar:
             for step, pieces in enumerate(timetable.from_step(done), done + 1):
                 values = self._step(step, pieces, batches)
+                if step == timetable.steps:
+                    self._check_result(pieces)
                 scored = self._validate(step, journal)
                 if not leads:
                     continue
@@ -128,7 +135,7 @@ class Trainer:
 
     def _loader(self, done: int) -> DataLoader[dict[str, Tensor]]:
         steps = self.timetable.from_step(done)
-        on_cpu, loaders = self.accelerator.device.type == "cpu", self.loaders
+        on_cpu, loaders = self.accelerator.device.type == "cpu", self._loaders_that_fit()
         return DataLoader(
             Loaded(self.lesson.examples),
             batch_size=None,
@@ -137,6 +144,21 @@ class Trainer:
             multiprocessing_context="spawn" if loaders else None,  # s3fs does not survive a fork
             pin_memory=not on_cpu,
         )
+
+    def _loaders_that_fit(self) -> int:
+        """Loader processes hand over batches in shared memory, of which Docker gives 64 MB."""
+        if not (self.loaders and Path(SHARED_MEMORY).is_dir()):
+            return self.loaders
+        batch = Loaded(self.lesson.examples)[next(iter(self.timetable.from_step(0)))[0]]
+        size = sum(tensor.nbytes for tensor in batch.values()) * self.processes
+        free = shutil.disk_usage(SHARED_MEMORY).free - SPARE_SHARED_BYTES
+        if (fitting := max(free // (size * BATCHES_A_LOADER), 0)) < self.loaders:
+            log.warning(
+                "%s has room for %d of the %d loader processes, so training may be slow. "
+                "In Docker, give it more with --shm-size.",
+                *(SHARED_MEMORY, fitting, self.loaders),
+            )
+        return min(fitting, self.loaders)
 
     def _step(
         self, step: int, pieces: list[Piece], batches: Iterator[dict[str, Tensor]]
@@ -165,6 +187,18 @@ class Trainer:
         means = (torch.tensor([piece.share for piece in pieces]) @ by_piece).tolist()
         named = {f"loss/{name}": mean for name, mean in zip(losses, means, strict=True)}
         return {**named, "loss/total": sum(means), "learning_rate": rate}
+
+    def _check_result(self, pieces: list[Piece]) -> None:
+        """A step's loss comes before its update, so none has shown what the last update did."""
+        batch = send_to_device(Loaded(self.lesson.examples)[pieces[0]], self.accelerator.device)
+        with torch.no_grad(), self.accelerator.autocast():
+            losses = _Objective(self.model.eval())(batch).values()
+        self.model.train()
+        if not all(values.isfinite().all() for values in (*losses, *self.trained)):
+            raise StaError(
+                f"Training {self.name} diverged: after the last step, its outputs are not finite. "
+                f"No weights were published. Lower {self.section}.{self.name}.learning_rate."
+            )
 
     def _check_finite(
         self, step: int, pieces: list[Piece], names: list[str], losses: Tensor

@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import chain, pairwise
 from threading import Lock
 from typing import Any
 
+import av
 import cv2
 import numpy as np
 import pyarrow as pa
@@ -16,15 +17,19 @@ import pyarrow.parquet as pq
 from cachetools import LRUCache, cached
 
 from sta_core.datasets.manifest import Video
-from sta_core.errors import StaError
+from sta_core.errors import BadVideo, StaError
 from sta_core.store.files import local_path
 from sta_core.store.keys import key_in
 from sta_core.store.schemas import FRAMES
 from sta_core.video.cache import through_disk_cache
-from sta_core.video.decode import Converter, decode, probe
+from sta_core.video.decode import decode, display_of, probe
+from sta_core.video.display import Converter, Display
 
 ROW_GROUP_BYTES = 256 * 1024
+# In frames. A stream copy that was cut short ends a few frames after its header says.
+MOST_DRIFT = 8
 CACHE_BYTES = 256 * 2**20
+Form = tuple[tuple[int, int], int, bool]
 PARQUET: dict[str, Any] = {
     "compression": "none",
     "use_dictionary": False,
@@ -34,13 +39,21 @@ PARQUET: dict[str, Any] = {
 
 @dataclass(frozen=True, eq=False)
 class Archive:
-    """The sorted, distinct `frames` of one video at one height and width."""
+    """The sorted, distinct `frames` of one video at one height and width.
+
+    `as_official` resizes them as Ego4D's scripts do: with OpenCV, after converting them whole.
+    """
 
     url: str
     video: Video
     frames: np.ndarray
     shape: tuple[int, int]
     quality: int
+    as_official: bool = False
+
+    @property
+    def form(self) -> Form:
+        return self.shape, self.quality, self.as_official
 
     @property
     def key(self) -> str:
@@ -64,9 +77,9 @@ class Archive:
 
 def extract(archives: Sequence[Archive]) -> None:
     """Fill archives of one video in one pass. Each appears at its last frame."""
-    video, options = archives[0].video, [cv2.IMWRITE_JPEG_QUALITY, archives[0].quality]
+    video = archives[0].video
     _check_unchanged(video)
-    converters = {archive.shape: Converter("bgr24", archive.shape) for archive in archives}
+    encode = _Encoder(display_of(video.url))
     wanted = np.concatenate([archive.frames for archive in archives])
     owners = np.repeat(np.arange(len(archives)), [len(archive.frames) for archive in archives])
     order = np.argsort(wanted, kind="stable")
@@ -80,19 +93,38 @@ def extract(archives: Sequence[Archive]) -> None:
             decode(video.url, indices.tolist()), bounds, strict=True
         ):
             takers = [writers[owner] for owner in owners[order[start:end]]]
-            jpegs = {
-                shape: cv2.imencode(".jpg", converters[shape](frame), options)[1].tobytes()
-                for shape in {writer.archive.shape for writer in takers}
-            }
+            jpegs = encode(frame, {writer.archive.form for writer in takers})
             for writer in takers:
-                writer.add(jpegs[writer.archive.shape])
+                writer.add(jpegs[writer.archive.form])
+
+
+class _Encoder:
+    """Makes a decoded frame's JPEGs, and converts it once for all that share a size."""
+
+    def __init__(self, display: Display) -> None:
+        self._converter = cache(partial(Converter, display, "bgr24"))
+
+    def __call__(self, frame: av.VideoFrame, forms: set[Form]) -> dict[Form, bytes]:
+        converted, jpegs = cache(lambda shape: self._converter(shape)(frame)), {}
+        for form in forms:
+            shape, quality, as_official = form
+            pixels = converted(None if as_official else shape)
+            if pixels.shape[:2] != shape:
+                pixels = cv2.resize(pixels, shape[::-1], interpolation=cv2.INTER_AREA)
+            jpegs[form] = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])[
+                1
+            ].tobytes()
+        return jpegs
 
 
 def _check_unchanged(video: Video) -> None:
     info = probe(video.url)
-    found = (info.width, info.height), info.frames, info.fps
-    if found != (video.file_size, video.frames, video.clock.fps):
-        raise StaError(
+    end = info.times[-1] if info.times else (info.frames - 1) / info.fps
+    drift = abs(end - video.clock.seconds(np.array(video.frames - 1))) * info.fps
+    # A manifest may give non-square pixels as they are stored, with boxes to match.
+    sizes = (info.width, info.height), display_of(video.url).stored_size
+    if video.file_size not in sizes or info.frames != video.frames or drift > MOST_DRIFT:
+        raise BadVideo(
             f"{video.url} has another size, length or rate than when it was ingested. "
             "Run `sta ingest` again."
         )

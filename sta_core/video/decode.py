@@ -1,17 +1,18 @@
-"""Decode frames by their 0-based position in presentation order."""
+"""Read frames by number. Frame N is the Nth picture that a player shows, counted from 0."""
 
 import os
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import av
 import numpy as np
-from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
 
-from sta_core.errors import StaError
-from sta_core.video.timeline import opened, read_timeline
+from sta_core.errors import BadVideo
+from sta_core.store.keys import key_of
+from sta_core.video import extracted
+from sta_core.video.display import Converter, Display
+from sta_core.video.seeking import seek_frames
+from sta_core.video.timeline import Source, read_timeline
 
 # In frames. A video that strays further from its average rate keeps every frame's time.
 STEADY_DRIFT = 0.25
@@ -19,103 +20,64 @@ STEADY_DRIFT = 0.25
 
 @dataclass(frozen=True)
 class VideoInfo:
-    """Sizes are those of the upright picture. `times` is empty where the rate is constant."""
+    """Sizes are those that a player shows. `times` is empty where the rate is constant.
+
+    `reading` is empty for a plain video. Otherwise it is a hash of what decides its frames
+    besides its pixels, such as a rotation in its header, and belongs in their keys.
+    """
 
     width: int
     height: int
     fps: float
     frames: int
     times: list[float]
+    reading: str = ""
 
 
 def read_frames(url: str | os.PathLike[str], indices: Iterable[int]) -> np.ndarray:
-    """Upright uint8 RGB frames, [N, H, W, 3], in the order asked.
+    """uint8 RGB frames as a player shows them, [N, H, W, 3], in the order asked.
 
     >>> read_frames("kitchen.mp4", [120, 0, 120])
     """
     url, order = os.fspath(url), [int(index) for index in indices]
     if not order:
-        info = probe(url)
-        return np.empty((0, info.height, info.width, 3), np.uint8)
-    converter = Converter("rgb24")
-    pixels = {index: converter(frame) for index, frame in decode(url, sorted(set(order)))}
+        return np.empty((0, *display_of(url).size[::-1], 3), np.uint8)
+    pixels, convert = {}, None
+    for index, frame in decode(url, sorted(set(order))):
+        convert = convert or Converter(display_of(url), "rgb24")
+        pixels[index] = convert(frame)
     return np.stack([pixels[index] for index in order])
 
 
 def probe(url: str) -> VideoInfo:
-    stamps = read_timeline(url).stamps
-    with opened(url) as container:
-        stream = container.streams.video[0]
-        first = next(container.decode(stream), None)
-        if first is None or not (stream.average_rate and stream.time_base):
-            raise StaError(f"{url} has no frames, or no frame rate")
-        fps, times = float(stream.average_rate), (stamps - stamps[0]) * float(stream.time_base)
+    if extracted.is_extracted(url):
+        count, rate = extracted.frame_count(url), extracted.epic_rate(url.split("/")[-2])
+        return VideoInfo(*display_of(url).size, rate, count, [], key_of(url.split("/")[-2], count))
+    timeline = read_timeline(url)
+    times, fps, display = timeline.times, timeline.fps, timeline.display
     is_steady = np.abs(times * fps - np.arange(len(times))).max() < STEADY_DRIFT
-    return VideoInfo(*upright_size(first), fps, len(times), [] if is_steady else times.tolist())
+    facts = (*display.changes, not is_steady, timeline.source == Source.PICTURES)
+    varying, reading = [] if is_steady else times.tolist(), key_of(facts) if any(facts) else ""
+    return VideoInfo(*display.size, fps, len(times), varying, reading)
+
+
+def display_of(url: str) -> Display:
+    if extracted.is_extracted(url):
+        return Display.of(extracted.read_extracted(url, 0))
+    return read_timeline(url).display
 
 
 def decode(url: str, indices: Sequence[int]) -> Iterator[tuple[int, av.VideoFrame]]:
     """One forward pass over sorted, distinct indices, which skips the GOPs between them."""
-    index = indices[0]
+    index, is_extracted = indices[0], extracted.is_extracted(url)
     try:
-        stamps, keyframes = read_timeline(url)
+        count = extracted.frame_count(url) if is_extracted else len(read_timeline(url).labels)
         for index in (indices[0], indices[-1]):
-            if not 0 <= index < len(stamps):
-                raise StaError(f"its frames are 0 to {len(stamps) - 1}")
-        with opened(url) as container:
-            frames: Iterator[av.VideoFrame] | None = None
-            position = 0
-            for index in indices:
-                target = int(stamps[index])
-                earlier = keyframes[: max(bisect_right(keyframes, target), 1)]
-                if frames is None or position < earlier[-1] <= target:
-                    frames = _frames_towards(container, target, earlier)
-                frame = next((f for f in frames if f.pts is not None and f.pts >= target), None)
-                if frame is None or frame.pts != target or frame.is_corrupt:
-                    raise StaError("it is damaged")
-                position = target
-                yield index, frame
-    except StaError as error:
+            if not 0 <= index < count:
+                raise BadVideo(f"its frames are 0 to {count - 1}")
+        frames = seek_frames(url, indices)
+        for index in indices:
+            yield index, extracted.read_extracted(url, index) if is_extracted else next(frames)
+    except BadVideo as error:
         cause = str(error).replace(url, "it", 1)
-        raise StaError(f"Cannot read frame {index} of {url}: {cause}") from error
-
-
-class Converter:
-    """Turns decoded frames into upright arrays. Keep one for each size: setting up is slow."""
-
-    def __init__(self, pixel_format: str, shape: tuple[int, int] | None = None) -> None:
-        self._format, self._shape, self._reformatter = pixel_format, shape, VideoReformatter()
-
-    def __call__(self, frame: av.VideoFrame) -> np.ndarray:
-        turns = _quarter_turns(frame)
-        height, width = self._shape or upright_size(frame)[::-1]
-        if turns % 2:
-            height, width = width, height
-        converted = self._reformatter.reformat(
-            frame, width, height, self._format, interpolation="AREA", threads=1
-        )
-        return np.ascontiguousarray(np.rot90(converted.to_ndarray(), turns))
-
-
-def upright_size(frame: av.VideoFrame) -> tuple[int, int]:
-    """Width and height."""
-    return (frame.height, frame.width) if _quarter_turns(frame) % 2 else (frame.width, frame.height)
-
-
-def _quarter_turns(frame: av.VideoFrame) -> int:
-    return round(frame.rotation / 90) % 4
-
-
-def _frames_towards(
-    container: InputContainer, target: int, keyframes: list[int]
-) -> Iterator[av.VideoFrame]:
-    """Decode from the last keyframe that leads to `target`: in an open GOP, an earlier one."""
-    stream = container.streams.video[0]
-    for start in reversed(keyframes):
-        container.seek(start, stream=stream)
-        frames = container.decode(stream)
-        first = next(frames, None)
-        if first is not None and first.pts is not None and first.pts <= target:
-            yield first
-            yield from frames
-            return
+        raise BadVideo(f"Cannot read frame {index} of {url}: {cause}") from error

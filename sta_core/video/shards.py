@@ -15,6 +15,7 @@ from sta_core.video.archive import Archive
 from sta_core.video.views import View
 
 FRAMES_VERSION = 1
+OFFICIAL_QUALITY = 95  # OpenCV's default, which Ego4D's scripts keep.
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,18 +32,25 @@ class Shard:
         return key_of(self.video.video, self.video.extent, self.identity, self.uids, self.frames)
 
     def archive(
-        self, store: str, frames: np.ndarray, shape: tuple[int, int], quality: int
+        self,
+        store: str,
+        frames: np.ndarray,
+        shape: tuple[int, int],
+        quality: int,
+        as_official: bool = False,
     ) -> Archive:
-        frames = np.unique(frames)
-        url = keyed_url(f"{store}/frames", FRAMES_VERSION, self.identity, frames, shape, quality)
-        return Archive(url, self.video, frames, shape, quality)
+        frames, form = np.unique(frames), ("official",) * as_official
+        key = (FRAMES_VERSION, self.identity, frames, shape, quality, *form)
+        url = keyed_url(f"{store}/frames", *key)
+        return Archive(url, self.video, frames, shape, quality, as_official)
 
     def clips(self, store: str, view: View, quality: int) -> "Clips":
         return self.clips_at(view.indices(self.frames, self.video.clock), store, view, quality)
 
     def clips_at(self, indices: np.ndarray, store: str, view: View, quality: int) -> "Clips":
         shape = view.shape(self.video.width, self.video.height)
-        return Clips(self, self.archive(store, indices, shape, quality), indices)
+        quality = OFFICIAL_QUALITY if view.as_official else quality
+        return Clips(self, self.archive(store, indices, shape, quality, view.as_official), indices)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +94,8 @@ def cut_shards(videos: pl.DataFrame, samples: pl.DataFrame, seconds: float) -> l
         for name, identity in zip(
             changed, pool.map(content_identity, changed.values()), strict=True
         ):
-            by_id[name] = replace(by_id[name], identity=identity)
+            if identity != by_id[name].content_identity:
+                by_id[name] = replace(by_id[name], identity=identity)
     groups = (
         with_times(samples, by_id)
         .sort("video", "frame", "uid")

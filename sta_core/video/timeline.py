@@ -1,134 +1,296 @@
-"""Open a video file, and find each frame's timestamp without decoding it."""
+"""Find which pictures a video holds, in what order, and where decoding can start.
 
-from array import array
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from threading import Condition, Lock
+There are three sources, from the quickest to the surest: an MP4's header, the packets, and the
+decoded pictures. Each of the first two is used only while it agrees with what can be checked.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from fractions import Fraction
+from itertools import islice
+from threading import Condition
 from typing import NamedTuple
 
 import av
 import av.logging
 import numpy as np
-from av.container import InputContainer
+from av.video.stream import VideoStream
 from cachetools import LRUCache, cached
 
-from sta_core.errors import StaError
-from sta_core.store.faults import explained
-from sta_core.store.files import local_path, locate, stamp_of
+from sta_core.errors import BadVideo
+from sta_core.store.files import stamp_of
+from sta_core.video.container import (
+    blaming_the_video,
+    container_of,
+    damaged,
+    logged_errors,
+    opened,
+)
+from sta_core.video.display import Display
 
-REMOTE_BLOCK_BYTES = 4 * 2**20
-# FFmpeg also opens playlists, which would let a file name other files to read.
-CONTAINERS = {"format_whitelist": "mov,matroska"}
 NEVER_REORDERED = ("vp8", "vp9", "av1")
-_log_level = Lock()
+# With other codecs, such as MPEG-4 part 2, a packet may hold two pictures or none.
+A_PICTURE_A_PACKET = (*NEVER_REORDERED, "h264", "hevc", "mpeg2video")
+# These containers stamp few packets or none. FFmpeg guesses the rest, and otherwise after a seek.
+GUESSED_STAMPS = ("mpeg", "mpegvideo", "h264", "hevc")
+VP8_SHOW_FRAME = 0x10
+USUAL_FPS = 25.0  # FFmpeg's own, for a stream that states none.
 
 
-class Timeline(NamedTuple):
-    """Sorted timestamps of the frames, and of places to seek to: at or just before keyframes."""
-
-    stamps: np.ndarray
-    keyframes: list[int]
-
-
-@contextmanager
-def opened(url: str) -> Iterator[InputContainer]:
-    filesystem, path = locate(url)
-    try:
-        with explained("read", url), ExitStack() as stack:
-            source = local_path(url) or stack.enter_context(
-                filesystem.open(path, "rb", block_size=REMOTE_BLOCK_BYTES)
-            )
-            container = stack.enter_context(
-                av.open(source, "r", container_options=CONTAINERS, metadata_errors="ignore")
-            )
-            if not container.streams.video:
-                raise StaError(f"{url} has no video track")
-            # Workers already fill the cores, a video each.
-            container.streams.video[0].codec_context.thread_count = 1
-            yield container
-    except av.FFmpegError as error:
-        raise StaError(f"{url} is not a readable video: {error.strerror}") from error
+class Source(IntEnum):
+    HEADER = 0
+    PACKETS = 1
+    PICTURES = 2
 
 
-def read_timeline(url: str) -> Timeline:
+class Keyframe(NamedTuple):
+    """A place to start decoding: its `frame`, and its packet's number, byte offset and stamps.
+
+    Without stamps to seek by, it is found by counting packets.
+    """
+
+    frame: int
+    packet: int
+    position: int
+    stamps: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """`labels` and `times` have an entry for each frame. `start` is the first one's, in seconds.
+
+    A label is the `pts` that the decoder gives that frame: the container's timestamp, or with
+    `Source.PICTURES`, where timestamps are not trusted, the number of its packet.
+    """
+
+    source: Source
+    labels: np.ndarray
+    times: np.ndarray
+    start: float
+    fps: float
+    keyframes: list[Keyframe]
+    display: Display
+
+
+def read_timeline(url: str, quickest: Source = Source.HEADER) -> Timeline:
     """Frames are numbered by counting, so a file that has lost any is refused whole."""
-    return _timeline(url, stamp_of(url))
+    with blaming_the_video(url):
+        return _timeline(url, stamp_of(url), quickest)
+
+
+def packets_of(stream: VideoStream) -> Iterator[av.Packet]:
+    """From wherever the container stands. Empty packets hold no picture."""
+    return (packet for packet in container_of(stream).demux(stream) if packet.size)
+
+
+def pictures_of(stream: VideoStream, packets: Iterable[av.Packet]) -> Iterator[av.VideoFrame]:
+    """As a player does, it passes over packets at the start that lack what they refer to."""
+    has_begun = False
+    for packet in packets:
+        try:
+            frames = stream.decode(packet)
+        except av.InvalidDataError:
+            if has_begun:
+                raise
+            continue
+        has_begun = has_begun or bool(frames)
+        yield from frames
+    yield from stream.decode(None)
+
+
+def numbered(packets: Iterable[av.Packet], first: int) -> Iterator[av.Packet]:
+    """With their numbers for timestamps, which the decoder hands on to their pictures."""
+    for number, packet in enumerate(packets, first):
+        packet.pts = packet.dts = number
+        yield packet
 
 
 # A long video is decoded in several passes, and some formats must be read through for this.
 # Threads that want the same one wait for the first.
 @cached(LRUCache(8), condition=Condition())
-def _timeline(url: str, _stamp: str) -> Timeline:
-    with opened(url) as container:
-        if timeline := _from_header(url, container):
-            return timeline
-    return _from_packets(url)
+def _timeline(url: str, _stamp: str, quickest: Source) -> Timeline:
+    if quickest <= Source.HEADER:
+        with opened(url) as stream:
+            if timeline := _from_header(url, stream):
+                return timeline
+    packets = _list_packets(url)
+    if quickest <= Source.PACKETS:
+        with opened(url) as stream:
+            if timeline := _from_packets(stream, packets):
+                return timeline
+    with opened(url) as stream:
+        return _from_pictures(url, stream, packets)
 
 
-def _from_header(url: str, container: InputContainer) -> Timeline | None:
+def _from_header(url: str, stream: VideoStream) -> Timeline | None:
     """An MP4's header lists every frame's time of decoding, which often settles when it shows."""
-    stream = container.streams.video[0]
+    container, codec = container_of(stream), stream.codec_context.codec.canonical_name
     if "mp4" not in container.format.name or not stream.frames:
         return None
-    times, keyframes, size = array("q"), [], container.size
-    for entry in stream.index_entries:
-        if size and entry.pos + entry.size > size:
-            raise _damaged(url)
+    times, keys, size = [], [], container.size or 0
+    for number, entry in enumerate(stream.index_entries):
+        if size > 0 and entry.pos + entry.size > size:
+            raise damaged(url)
         if entry.is_keyframe:
-            keyframes.append(entry.timestamp)
-        if not entry.is_discard:
+            keys.append((number, entry.pos))
+        if entry.size and not entry.is_discard:
             times.append(entry.timestamp)
-    if not (times and keyframes):
+    if not (times and keys):
         return None
-    stamps = np.array(times)
-    first = next(container.decode(stream), None)
-    # A download that reserves its space first leaves zeros at the end.
-    container.seek(keyframes[-1], stream=stream)
-    if any(p.size and not bytes(p).strip(b"\0") for p in container.demux(stream)):
-        raise _damaged(url)
-    if stream.codec_context.codec.canonical_name in NEVER_REORDERED:
-        return Timeline(stamps, keyframes)
-    is_uniform = len(stamps) == stream.frames and len(np.unique(np.diff(stamps))) <= 1
-    if not is_uniform or first is None or first.pts is None:
+    stamps, first = np.array(times), next(pictures_of(stream, packets_of(stream)), None)
+    container.seek(stream.index_entries[keys[-1][0]].timestamp, stream=stream)
+    ending = []
+    for packet in packets_of(stream):
+        # A download that reserves its space first leaves zeros at the end.
+        if not bytes(packet).strip(b"\0"):
+            raise damaged(url)
+        ending.append(packet.pts or 0)
+    is_whole = len(stamps) == stream.frames == len(stream.index_entries) and keys[0][0] == 0
+    if not (is_whole and first and first.pts is not None and _is_countable(stream)):
         return None
-    delay = first.pts - int(stamps[0])
-    return Timeline(stamps + delay, [time + delay for time in keyframes])
+    labels = stamps + (first.pts - stamps[0])
+    # A stream copy that was cut short lacks B-frames at its end, and only the packets show it.
+    if codec == "vp8" or sorted(ending) != labels[-len(ending) :].tolist():
+        return None
+    if codec not in NEVER_REORDERED:
+        is_uniform = len(np.unique(np.diff(stamps))) <= 1
+        starts_gop = ending[keys[-1][0] - len(labels)] == labels[keys[-1][0]]
+        if not (is_uniform and starts_gop) or _hides_reordering(stream, np.array(ending)):
+            return None
+    keyframes = [Keyframe(n, n, position, (int(labels[n]),)) for n, position in keys]
+    return _described(Source.HEADER, stream, first, labels, labels, keyframes)
 
 
-def _from_packets(url: str) -> Timeline:
-    stamps, keyframes = array("q"), []
-    with _demuxer_errors() as errors, opened(url) as container:
-        demuxer = container.format.name
-        for packet in container.demux(container.streams.video[0]):
-            if packet.is_corrupt:
-                raise _damaged(url)
-            if packet.pts is None:
-                continue
-            if not packet.is_discard:
-                stamps.append(packet.pts)
+class _Packets(NamedTuple):
+    """In the order of decoding. A missing timestamp is NaN. `keys` have no `frame` yet."""
+
+    pts: np.ndarray
+    dts: np.ndarray
+    is_shown: np.ndarray
+    keys: list[Keyframe]
+    is_broken: bool
+
+
+def _list_packets(url: str) -> _Packets:
+    rows, keys, is_broken = [], [], False
+    with logged_errors() as errors, opened(url) as stream:
+        demuxer, is_vp8 = container_of(stream).format.name, stream.codec_context.name == "vp8"
+        for number, packet in enumerate(packets_of(stream)):
+            is_broken = is_broken or packet.is_corrupt
+            is_hidden = is_vp8 and not memoryview(packet)[0] & VP8_SHOW_FRAME
+            rows.append((packet.pts, packet.dts, not (packet.is_discard or is_hidden)))
+            stamps = tuple(stamp for stamp in (packet.pts, packet.dts) if stamp is not None)
             if packet.is_keyframe:
-                keyframes.append(packet.pts)
-    if any(source == demuxer and level <= av.logging.ERROR for level, source, _ in errors):
-        raise _damaged(url)
-    if not (stamps and keyframes):
-        raise StaError(f"{url} has no frames with timestamps")
-    return Timeline(np.sort(stamps), sorted(keyframes))
+                can_seek = packet.pos is not None and demuxer not in GUESSED_STAMPS
+                keys.append(Keyframe(0, number, packet.pos or 0, stamps if can_seek else ()))
+    has_errors = any(name == demuxer and level <= av.logging.ERROR for level, name, _ in errors)
+    # Transport streams are meant to be cut and joined anywhere, which flags whole packets too.
+    if (is_broken or has_errors) and demuxer != "mpegts":
+        raise damaged(url)
+    if not rows:
+        raise BadVideo(f"{url} has no frames")
+    pts, dts, is_shown = np.array(rows, float).T
+    return _Packets(pts, dts, is_shown.astype(bool), keys, is_broken)
 
 
-@contextmanager
-def _demuxer_errors() -> Iterator[list[tuple[int, str, str]]]:
-    """The Matroska demuxer skips what is damaged, and says so only in FFmpeg's log."""
-    with _log_level:
-        level, skips = av.logging.get_level(), av.logging.get_skip_repeated()
-        av.logging.set_level(av.logging.ERROR)
-        av.logging.set_skip_repeated(False)
-        try:
-            with av.logging.Capture() as lines:
-                yield lines
-        finally:
-            av.logging.set_level(level)
-            av.logging.set_skip_repeated(skips)
+def _from_packets(stream: VideoStream, packets: _Packets) -> Timeline | None:
+    """Frames are the packets in the order of their timestamps, if the first two bear that out."""
+    pts, shown = packets.pts, np.flatnonzero(packets.is_shown)
+    if packets.is_broken or np.isnan(pts).any() or not _is_countable(stream):
+        return None
+    order = shown[np.argsort(pts[shown], kind="stable")]
+    labels = pts[order].astype(np.int64)
+    firsts = list(islice(pictures_of(stream, packets_of(stream)), 2))
+    if not firsts or firsts[0].pts is None or _hides_reordering(stream, pts[shown]):
+        return None
+    if stream.codec_context.has_b_frames and (np.diff(labels) == 0).any():
+        return None
+    # A cut may begin with pictures that cannot be decoded. Two fields may make one picture.
+    lost = int(np.searchsorted(labels, firsts[0].pts))
+    order, labels = order[lost:], labels[lost:]
+    if [frame.pts for frame in firsts] != labels[:2].tolist():
+        return None
+    # Where clips were joined, their timestamps may overlap or begin again.
+    joints = np.array([key.packet for key in packets.keys if key.packet], int)
+    latest = np.maximum.accumulate(np.where(packets.is_shown, pts, -np.inf))
+    earliest = np.minimum.accumulate(np.where(packets.is_shown, pts, np.inf)[::-1])[::-1]
+    if (latest[joints - 1] > earliest[joints]).any():
+        return None
+    keyframes = _placed(packets.keys, order)
+    return _described(Source.PACKETS, stream, firsts[0], labels, labels, keyframes)
 
 
-def _damaged(url: str) -> StaError:
-    return StaError(f"{url} is truncated or damaged: download it again")
+def _from_pictures(url: str, stream: VideoStream, packets: _Packets) -> Timeline:
+    pictures = pictures_of(stream, numbered(packets_of(stream), 0))
+    try:
+        if (first := next(pictures, None)) is None:
+            raise BadVideo(f"{url} has no frames that can be decoded")
+        # Some decoders end with a picture that has no packet of its own.
+        labels = np.array([label_of(first), *map(label_of, pictures)])
+    except av.InvalidDataError as error:
+        raise damaged(url) from error
+    stamps = packets.pts if not np.isnan(packets.pts).any() else packets.dts
+    stamps = stamps[labels]
+    if np.isnan(stamps).any() or len(np.unique(stamps)) < len(stamps) / 2:
+        step = 1 / ((stream.guessed_rate or USUAL_FPS) * (stream.time_base or Fraction(1)))
+        stamps = np.arange(len(labels)) * float(step)
+    return _described(
+        Source.PICTURES, stream, first, labels, _rising(stamps), _placed(packets.keys, labels)
+    )
+
+
+def label_of(frame: av.VideoFrame) -> int:
+    return -1 if frame.pts is None else frame.pts
+
+
+def _rising(stamps: np.ndarray) -> np.ndarray:
+    """Stamps in the order of decoding are sorted. Where they begin again, time runs on."""
+    steps = np.diff(stamps)
+    usual = float(np.median(np.abs(steps))) if len(steps) else 0
+    parts = [np.sort(part) for part in np.split(stamps, np.flatnonzero(steps < -16 * usual) + 1)]
+    steps = np.diff(np.concatenate(parts))
+    return parts[0][0] + np.cumsum([0, *np.where(steps < 0, usual, steps)])
+
+
+def _placed(keys: list[Keyframe], packet_of_frame: np.ndarray) -> list[Keyframe]:
+    """Those that are shown, with their frames. An edit list may play the same bytes twice."""
+    frames = {packet: frame for frame, packet in enumerate(packet_of_frame.tolist())}
+    offsets, counts = np.unique([key.position for key in keys], return_counts=True)
+    shared = set(offsets[counts > 1].tolist())
+    return sorted(
+        key._replace(frame=frames[key.packet], stamps=() if key.position in shared else key.stamps)
+        for key in keys
+        if key.packet in frames
+    )
+
+
+def _is_countable(stream: VideoStream) -> bool:
+    codec = stream.codec_context.codec
+    is_stamped = container_of(stream).format.name not in GUESSED_STAMPS
+    return is_stamped and (codec.intra_only or codec.canonical_name in A_PICTURE_A_PACKET)
+
+
+def _hides_reordering(stream: VideoStream, pts: np.ndarray) -> bool:
+    """AVI has only times of decoding, and a file that was remuxed from one keeps them."""
+    if container_of(stream).format.name == "avi":
+        return bool(stream.codec_context.has_b_frames)
+    return bool(stream.codec_context.has_b_frames and (np.diff(pts) >= 0).all())
+
+
+def _described(
+    source: Source,
+    stream: VideoStream,
+    first: av.VideoFrame,
+    labels: np.ndarray,
+    stamps: np.ndarray,
+    keyframes: list[Keyframe],
+) -> Timeline:
+    tick = float(stream.time_base or 1)
+    times, fps = (stamps - stamps[0]) * tick, float(stream.average_rate or 0)
+    # Browsers state no rate, and some files state that of their fields or of their clock.
+    if times[-1] > 0 and not 0.67 < fps * times[-1] / (len(times) - 1) < 1.5:
+        fps = float((len(times) - 1) / times[-1])
+    display = Display.of(first, stream.sample_aspect_ratio)
+    start = float(stamps[0]) * tick
+    return Timeline(source, labels, times, start, fps or USUAL_FPS, keyframes, display)

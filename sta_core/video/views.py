@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from math import inf
+from typing import ClassVar
 
 import numpy as np
 
 from sta_core.settings.models import (
     EGOVLP,
+    MAX_ASPECT,
     NO_VIDEO,
     STILL_MULTIPLE,
     DetectorSettings,
@@ -17,7 +19,6 @@ from sta_core.settings.models import (
 )
 from sta_core.video.clock import Clock
 
-MAX_ASPECT = 1333 / 800
 # Ego4D's scripts store clips 320 pixels high, for stills of 800.
 RELEASED_CLIP_SHARE = 0.4
 
@@ -34,6 +35,7 @@ class View:
     seconds: float = 0.0
     multiple: int = 1
     aspect: float = MAX_ASPECT
+    as_official: ClassVar[bool] = False
 
     def shape(self, width: int, height: int) -> tuple[int, int]:
         if isinstance(self.size, tuple):
@@ -57,17 +59,35 @@ class View:
         return frames.clip(0, last_frames[:, None])
 
 
+@dataclass(frozen=True)
+class OfficialView(View):
+    """Frames as Ego4D's own scripts store them, which is what the authors' weights were fed.
+
+    `size` is their height, and 0 keeps the video's own.
+    """
+
+    size: int
+    as_official: ClassVar[bool] = True
+
+    def shape(self, width: int, height: int) -> tuple[int, int]:
+        rows = self.size or height
+        return rows, max(int(width * (rows / height)), 1)
+
+
 def still_view(settings: StaformerSettings) -> View:
+    if settings.quirks.padding:
+        return OfficialView(0)
     # Stretched, so that the still and the clip cover the same picture.
-    return View(settings.still_size, multiple=1 if settings.quirks.padding else STILL_MULTIPLE)
+    return View(settings.still_size, multiple=STILL_MULTIPLE)
 
 
 def clip_view(settings: StaformerSettings) -> View:
     if settings.video_encoder == NO_VIDEO:
         return still_view(settings)  # Nothing more to store.
-    released = round(settings.still_size * RELEASED_CLIP_SHARE)
-    size = released if settings.quirks.padding else settings.clip_shape
-    return View(size, settings.clip_frames, settings.clip_seconds)
+    span = settings.clip_frames, settings.clip_seconds
+    if settings.quirks.padding:
+        return OfficialView(round(settings.still_size * RELEASED_CLIP_SHARE), *span)
+    return View(settings.clip_shape, *span)
 
 
 def encoder_view(settings: EncoderSettings) -> View:

@@ -1,16 +1,22 @@
 import os
 import pickle
+import shutil
 from fractions import Fraction
 
+import cv2
 import numpy as np
 import polars as pl
 import pytest
 
 from sta_core.datasets import epic_files, sources
 from sta_core.datasets.epic import ingest_epic
-from sta_core.errors import StaError
+from sta_core.errors import BadVideo, StaError
+from sta_core.video import read_frames
+from sta_core.video.archive import extract
 from sta_core.video.decode import VideoInfo
-from tests.helpers import SHARED, needs_shared, numbered_frames, write_video
+from sta_core.video.shards import cut_shards
+from sta_core.video.views import View
+from tests.helpers import SHARED, needs_shared, numbered_frames, numbers_of, write_video
 
 REAL = SHARED / "data/annotations"
 TAKE, OPEN, CUP, PAN, TAP = 0, 1, 1, 2, 3
@@ -120,12 +126,12 @@ def test_a_pickle_runs_no_code(epic):
     assert not (epic / "made").exists()
 
 
-def test_missing_and_cut_videos_and_unknown_classes_come_together(epic):
+def test_missing_and_cut_videos_come_together(epic):
     with (epic / "EPIC_train_action_labels.csv").open("a") as file:
         file.write("P02_01,take cup,00:00:01.20,00:00:04.20,1,0,1\n")
-    assert ingest_epic(str(epic), skip_missing=True).counts == {"videos skipped as missing": 1}
-    with (epic / "EPIC_train_action_labels.csv").open("a") as file:
-        file.write("P01_01,take wok,00:00:01.20,00:00:04.20,1,0,9\n")
+    partial = ingest_epic(str(epic), skip_missing=True)
+    assert partial.counts == {"videos skipped as missing": 1}
+    assert partial.coverage(*partial.splits())["skipped_videos"] == 1
     write_video(
         epic / "EPIC-KITCHENS/P01/videos/P01_01.MP4", numbered_frames(120, height=64), rate=60
     )
@@ -134,12 +140,61 @@ def test_missing_and_cut_videos_and_unknown_classes_come_together(epic):
     for cause in (
         "row 6: video P02_01 is missing",
         "epic_downloader.py --videos",
-        "row 7: unknown noun_class 9",
         "lasts 2.0 s, and should last 8.0",
         "is 160x64, but its boxes are for 320x96",
-        "row 4: frame 240 is outside",
     ):
         assert cause in str(error.value)
+
+
+def test_odd_actions_are_named_and_the_test_file_needs_no_narration(epic):
+    with (epic / "EPIC_train_action_labels.csv").open("a") as file:
+        file.write("P01_01,take wok,00:00:03.00,00:00:04.20,1,0,9\nP01_01,take,soon,,1,0,1\n")
+    (epic / "EPIC_test_s1_timestamps.csv").write_text(
+        "narration_id,video_id,narration_timestamp,start_timestamp,stop_timestamp\n"
+        + "".join(f"x,P01_01,,00:00:{start},00:00:11.00\n" for start in ("01.50", "02.50", "09.50"))
+    )
+    manifest = ingest_epic(str(epic))
+    assert manifest.samples_of("test")["frame"].to_list() == [30, 90, 479]
+    assert len(manifest.samples) == 4 + 1 + 3
+    assert manifest.counts == {
+        "malformed rows dropped": 2,
+        "labels of unknown classes dropped": 1,
+        "samples moved to the nearest frame": 1,
+    }
+    assert "row 6: unknown noun_class 9" in manifest.named["labels of unknown classes dropped"][0]
+
+
+@pytest.mark.parametrize(("video", "rate"), [("P01_01", 60), ("P01_101", 50)])
+def test_extracted_frames_serve_in_place_of_a_video(tmp_path, video, rate):
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text.replace("P01_01", video))
+    (folder := tmp_path / f"P01/rgb_frames/{video}").mkdir(parents=True)
+    (tmp_path / f"P01/flow_frames/{video}/u").mkdir(parents=True)
+    for number, pixels in enumerate(numbered_frames(8 * rate), 1):
+        cv2.imwrite(str(folder / f"frame_{number:010d}.jpg"), pixels)
+    shutil.copy(folder / "frame_0000000001.jpg", tmp_path / f"P01/flow_frames/{video}/u")
+
+    manifest = ingest_epic(str(tmp_path))
+    assert manifest.videos.select("fps", "frames", "width").rows() == [(rate, 8 * rate, 320)]
+    (shard,) = cut_shards(manifest.videos, manifest.samples, 300)
+    extract([(stills := shard.clips(str(tmp_path), View(48), 90)).archive])
+    assert numbers_of(stills.read(slice(None)))[:, 0].tolist() == [
+        rate // 5,
+        rate,
+        4 * rate,
+        6 * rate,
+    ]
+    (folder / "frame_0000000004.jpg").unlink()
+    with pytest.raises(BadVideo, match=r"frame_0000000004\.jpg does not exist"):
+        read_frames(manifest.videos["url"][0], [3])
+
+
+@needs_shared
+def test_a_real_extracted_frame_has_its_own_colours(tmp_path):
+    real = SHARED / "data/epic-frames/P01_01/frame_0000016827.jpg"
+    (tmp_path / "P01_01").mkdir()
+    (frame,) = read_frames(shutil.copy(real, tmp_path / "P01_01/frame_0000000001.jpg"), [0])
+    assert np.abs(frame - cv2.imread(str(real))[..., ::-1].astype(int)).mean() < 1.5
 
 
 @needs_shared

@@ -63,36 +63,20 @@ def test_any_level_of_the_download_will_do(download, below):
 
 def test_all_faults_come_together(download):
     val = sta_json([("a", 5), ("b", 20), ("gone", 1)], size=(320, 240), nouns=("cup", "pot"))
-    val["annotations"][1]["objects"][0]["box"] = [30, 2, 1, 40]
+    val["annotations"][0]["objects"][0]["box"] = [30, 2, 1, 40]
     dump(download / "annotations/fho_sta_val.json", val)
     with pytest.raises(StaError) as error:
         ingest_ego4d(str(download))
     for cause in (
         "fho_sta_val.json annotations.2: video gone is missing",
-        "--datasets full_scale",
+        "--datasets full_scale --version v2 --video_uids gone`",
         "noun 1 is 'pot' against 'pan'",
         "b.mp4 is 160x48, but its boxes are for 320x240",
-        "fho_sta_val.json annotations.0: uid a_0000005 is repeated",
+        "fho_sta_val.json: 2 of 3 rows are odd",
         "fho_sta_val.json annotations.1: frame 20 is outside",
-        "fho_sta_val.json annotations.1: the box has reversed corners",
+        "fho_sta_val.json annotations.0: the box has reversed corners",
     ):
         assert cause in str(error.value)
-
-
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        ({"frame": -1}, r"annotations\.1\.frame"),
-        ({"uid": "a_0000005"}, r"annotations\.1: uid a_0000005 is repeated"),
-        ({"objects": [{"box": [1, 2]}]}, r"annotations\.1\.objects\.0\.box"),
-    ],
-)
-def test_a_bad_row_is_named(download, change, cause):
-    content = sta_json([("a", 5), ("a", 6)])
-    content["annotations"][1] |= change
-    dump(download / "annotations/fho_sta_train.json", content)
-    with pytest.raises(StaError, match=cause):
-        ingest_ego4d(str(download))
 
 
 def test_a_folder_is_sampled_in_seconds(tmp_path):
@@ -164,10 +148,11 @@ def test_only_changed_videos_are_probed_again(download, tmp_path, monkeypatch):
     assert probed == [f"{folder}/b.mp4"]
 
 
-@pytest.mark.parametrize("name", ["narration.json", "fho_sta_train.json"])
-def test_endless_nesting_is_refused(download, name):
-    (download / "annotations" / name).write_text('{"a":' + "[" * 5_000_000)
-    with pytest.raises(StaError, match=r"deeper than the limit|depth"):
+def test_endless_nesting_is_refused(download):
+    (download / "annotations/narration.json").write_text('{"a":' + "[" * 5_000_000)
+    assert "deeper than the limit" in ingest_ego4d(str(download)).unread["narrations"]
+    (download / "annotations/fho_sta_train.json").write_text('{"a":' + "[" * 5_000_000)
+    with pytest.raises(StaError, match="recursion limit"):
         ingest_ego4d(str(download))
 
 

@@ -1,5 +1,7 @@
 import unicodedata
+from datetime import time, timedelta
 
+import openpyxl
 import polars as pl
 import pytest
 
@@ -113,7 +115,8 @@ def test_every_fault_is_reported_with_its_row(ingest):
 def test_a_slight_overshoot_is_clipped_and_counted(ingest):
     manifest = ingest(f"{HEADER}\ncafé,1,train,-2,1,163,47,lid,take,1")
     assert manifest.labels.row(0)[1:5] == (0, 1, 160, 47)
-    assert manifest.counts == {"boxes clipped to the frame": 1}
+    assert manifest.ground_truth("train").row(0)[1:5] == (-2, 1, 163, 47)
+    assert manifest.counts == {"boxes clipped to the frame": 1, "files left out": 1}
 
 
 @pytest.mark.parametrize(
@@ -131,6 +134,109 @@ def test_a_slight_overshoot_is_clipped_and_counted(ingest):
 def test_an_unclear_table_gets_its_cause(ingest, content, cause):
     with pytest.raises(StaError, match=cause):
         ingest(content)
+
+
+def test_videos_without_labels_are_sampled_if_asked_and_else_named(ingest):
+    table = f"{HEADER}\ncafé,1,train,2,1,63,47,lid,take,1"
+    (entry,) = ingest(table).named["files left out"]
+    assert "kitchen.MP4: the labels have no row for it" in entry
+    assert ingest(table, every=0.8).samples.select("video", "frame", "split").rows() == [
+        ("café", 1, "train"),
+        ("day 1/kitchen", 24, "test"),
+        ("day 1/kitchen", 48, "test"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [("xtl,ytl,xbr,ybr,label", "1,2,6,7,cup"), ("x1,y1,x2,y2,label", "1,2,6,7,cup")],
+)
+def test_labels_under_other_headers_are_not_taken_for_none(ingest, header, row):
+    with pytest.raises(
+        StaError, match=f"lacks the columns .*noun, verb, ttc. It has: .*{header[:2]}"
+    ):
+        ingest(f"video,frame,{header}\ncafé,5,{row}")
+    assert ingest("video,frame\ncafé,5").splits() == {"test": 1}
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        ("10,20,60,99.5,lid,take,1", "in percent"),
+        ("10,20,600,300,lid,take,63", "ttc is 63 s.* frames or milliseconds"),
+        ("10,20,600,300,lid,take,1600", "ttc is 1600 s.* frames or milliseconds"),
+    ],
+)
+def test_other_units_are_suggested(tmp_path, cells, cause):
+    video = write_video(tmp_path / "a.mp4", numbered_frames(10, 360, 640), rate=1)
+    (labels := tmp_path / "labels.csv").write_text(f"{HEADER}\na,1,train,{cells}")
+    with pytest.raises(StaError, match=f"row 2: .*{cause}"):
+        ingest_videos(video, labels=str(labels))
+
+
+@pytest.fixture
+def narrate(videos, tmp_path):
+    def with_rows(*rows):
+        (file := tmp_path / "narrations.csv").write_text("\n".join(["video,time,text", *rows, ""]))
+        return ingest_videos(videos, narrations=str(file)).narrations.select("time", "text").rows()
+
+    return with_rows
+
+
+@pytest.mark.parametrize("cell", ["00:01.5", "0:01.50", "0:00:01.5", '"00:01,5"', "1.5"])
+def test_a_time_as_a_player_shows_it(narrate, cell):
+    assert narrate(f"café,{cell},crêpe") == [(1.5, "crêpe")]
+
+
+def test_quotation_marks_that_are_closed_hold_text(narrate):
+    rows = 'café,0,"takes a pan,\na lid, a pot, a cup"', 'café,1,a 5" nail', 'café,1,"hot" pan'
+    assert narrate(*rows) == [
+        (0, "takes a pan, a lid, a pot, a cup"),
+        (1, 'a 5" nail'),
+        (1, "hot pan"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        (
+            ['café,1,"takes it, then', "café,1.5,lid", "café,2,pan"],
+            "row 3: a quotation mark is not",
+        ),
+        (['café,1,"takes it', 'café,1.5,a nail of 5"'], "row 3: a quotation mark is not"),
+        (['café,1,"takes it', *["café,1.5,lid"] * 20_000], "row 3: a quotation mark is not"),
+        (["café,500,lid"], "row 3: time is 500 s, and the video ends at 2.0 s.* milliseconds"),
+    ],
+)
+def test_narrations_that_would_be_misread_are_refused(narrate, rows, cause):
+    with pytest.raises(StaError, match=cause):
+        narrate("café,0,fine", *rows)
+
+
+def test_an_excel_workbook_gives_the_same_manifest(ingest, videos, tmp_path):
+    book, table = openpyxl.Workbook(), pl.read_csv(EXAMPLES / "labels.csv")
+    book.active.append(["Notes on the labels"])
+    sheet = book.create_sheet("Labels")
+    for row in (["January"], [], table.columns, *table.rows()):
+        sheet.append(row)
+    book.save(file := tmp_path / "labels.xlsx")
+    assert ingest_videos(videos, labels=str(file)).labels.equals(ingest(CLEAN).labels)
+    book.copy_worksheet(sheet)
+    book.save(file)
+    with pytest.raises(StaError, match="several sheets: Labels, Labels Copy"):
+        ingest_videos(videos, labels=str(file))
+    file.write_text(CLEAN)
+    with pytest.raises(StaError, match="not a readable Excel workbook"):
+        ingest_videos(videos, labels=str(file))
+
+
+def test_excel_s_own_times_are_seconds(videos, tmp_path):
+    book, times = openpyxl.Workbook(), [time(0, 0, 1, 500_000), timedelta(seconds=1.5), 1.5]
+    for row in (["video", "time", "text"], *(["café", each, "lid"] for each in times)):
+        book.active.append(row)
+    book.save(file := tmp_path / "said.xlsx")
+    assert ingest_videos(videos, narrations=str(file)).narrations["time"].to_list() == [1.5] * 3
 
 
 def test_a_table_past_the_limit_is_refused_unread(videos, tmp_path):

@@ -11,11 +11,14 @@ from sta_core.errors import StaError
 from sta_core.fusion.fuse import Context, fuse
 from sta_core.released.egovlp import convert_egovlp
 from sta_core.released.pickles import load_tensors
+from sta_core.released.quirks import PUBLISHED
 from sta_core.released.staformer import convert_staformer
+from sta_core.settings.models import StaformerSettings
 from sta_core.settings.pipeline import FusionSettings
-from sta_core.staformer import targets
+from sta_core.staformer import inputs, targets
 from sta_core.staformer.columns import as_columns
 from sta_core.store.schemas import CANDIDATES
+from sta_core.video.views import clip_view, still_view
 from tests import released
 from tests.core.sampling import sample_as_torchvision
 
@@ -84,6 +87,31 @@ def test_each_quirk_matters(checkpoint, quirk, first_changed):
     answers, _ = released.our_answers(model.eval(), STILL, CLIP)
     changed = [name for name, tensor in answers.items() if error_of(name, tensor) > 1e-3]
     assert changed[0] == first_changed
+
+
+@pytest.mark.parametrize(
+    ("size", "still", "stored_clip", "clip"),
+    # What the authors' transform gives on torchvision 0.12, after Ego4D's extraction.
+    [
+        ((1440, 1080), (799, 1066), (320, 426), (255, 339)),
+        ((1920, 1440), (800, 1066), (320, 426), (256, 340)),
+        ((1920, 1080), (749, 1333), (320, 568), (239, 424)),
+        ((2560, 1920), (800, 1066), (320, 426), (256, 340)),
+        ((2560, 1440), (749, 1333), (320, 568), (239, 424)),
+    ],
+)
+def test_the_authors_input_sizes(size, still, stored_clip, clip):
+    settings = StaformerSettings(quirks=PUBLISHED)
+    assert inputs.scaled(still_view(settings).shape(*size), 1, settings) == still
+    assert clip_view(settings).shape(*size) == stored_clip
+    assert inputs.clip_shape(stored_clip, still) == clip
+
+
+def test_boxes_come_in_the_stored_still_s_pixels(checkpoint):
+    model, still = convert_staformer(checkpoint, SMALL)[0].eval(), STILL[:, :, :212]
+    doubled = still.repeat_interleave(2, 1).repeat_interleave(2, 2)
+    small, large = (model.candidates(pixels, CLIP, 10, 1).boxes for pixels in (still, doubled))
+    torch.testing.assert_close(large, 2 * small, atol=0.01, rtol=0)
 
 
 def test_both_of_egovlp_s_towers_match(egovlp):

@@ -105,7 +105,7 @@ def test_a_job_that_kills_its_workers_fails_alone(tmp_path):
     jobs = reporting(tmp_path / "out", 6)
     jobs[1] = Job(jobs[1].outputs, lambda: os.kill(os.getpid(), signal.SIGKILL), "poison")
     with Cluster(load_settings("workers=2")) as cluster, pytest.raises(StaError) as error:
-        ClusterRunner(cluster).run("stage", jobs)
+        ClusterRunner(cluster).run("frames", jobs)
     assert list(error.value.causes) == ["poison"]
     assert sorted(os.listdir(tmp_path / "out")) == ["0", "2", "3", "4", "5"]
 

@@ -12,12 +12,11 @@ import pytest
 from sta_core.affordances.database import read_database
 from sta_core.datasets.folder import ingest_videos
 from sta_core.datasets.manifest import Manifest
-from sta_core.errors import SharedFault, StaError
+from sta_core.errors import DiskFull, SharedFault, StaError
 from sta_core.evaluation import check
 from sta_core.store.schemas import PREDICTIONS
 from sta_flows import printing
 from sta_tasks import candidates, frames
-from sta_tasks.jobs import Job, Runner
 from tests.helpers import computed, inline, predictions_of
 
 PER_VIDEO = ("candidates", "embeddings", "priors", "hands", "hotspots", "fusion")
@@ -68,53 +67,25 @@ def test_an_incomplete_submission_is_valid_and_says_what_it_lacks(library):
     assert library.run(command="submit")["outputs"]["zip"] != outputs["zip"]
 
 
-def test_any_error_on_one_video_is_that_video_s(library, monkeypatch):
-    extract = frames.extract
-    monkeypatch.setattr(
-        frames, "extract", lambda a: 1 / 0 if a[0].video.video == "v2" else extract(a)
-    )
-    assert library.run("allow_incomplete=true")["missing"] == {
-        "v2": "ZeroDivisionError: division by zero"
-    }
+@pytest.mark.parametrize(
+    "error", [NameError("a bug"), MemoryError(), StaError("the store is odd"), DiskFull("no space")]
+)
+@pytest.mark.parametrize(
+    ("module", "work"), [(frames, "extract"), (candidates, "write_candidates")]
+)
+def test_only_a_video_s_own_fault_skips_it(library, monkeypatch, module, work, error):
+    original, calls = getattr(module, work), []
 
+    def failing_once(*arguments):
+        calls.append(arguments)
+        if len(calls) == 2:
+            raise error
+        original(*arguments)
 
-def test_a_job_of_several_videos_fails_only_for_the_bad_one(library, monkeypatch):
-    expected, write = predictions_of(library.run()), candidates.write_candidates
-    for folder in ("candidates", "fusion", "predictions"):
-        shutil.rmtree(library.store / folder)
-    seen = []
-
-    def failing(model, views, *rest):
-        seen.append(videos := [still.shard.video.video for still, _ in views])
-        return 1 / 0 if "v1" in videos else write(model, views, *rest)
-
-    monkeypatch.setattr(candidates, "FEWEST_JOBS", 1)
-    monkeypatch.setattr(candidates, "write_candidates", failing)
-    result = library.run("allow_incomplete=true")
-    assert seen == [["v0", "v1", "v2"], ["v0"], ["v1"], ["v2"]]
-    assert result["missing"] == {"v1": "ZeroDivisionError: division by zero"}
-    assert predictions_of(result).equals(expected.filter(~pl.col("uid").str.starts_with("v1")))
-
-
-def test_a_rerun_of_only_the_failed_jobs_names_their_video_again(tmp_path):
-    def job(*videos):
-        urls = tuple(str(tmp_path / video) for video in videos)
-
-        def work():
-            if any(video.startswith("bad") for video in videos):
-                raise StaError("it is odd")
-            for url in urls:
-                Path(url).touch()
-
-        if len(videos) == 1:
-            return Job(urls, work, videos[0][:3])
-        return Job(urls, work, pieces=tuple(map(job, videos)))
-
-    for _ in range(2):
-        with pytest.raises(StaError) as error:
-            Runner().run("stage", [job("a", "bad1"), job("bad2", "b"), job("c", "d")])
-        assert error.value.causes == {"bad": "it is odd"}
-    assert sorted(os.listdir(tmp_path)) == ["a", "b", "c", "d"]
+    monkeypatch.setattr(module, work, failing_once)
+    with pytest.raises(type(error), match=str(error) or None):
+        library.run("allow_incomplete=true", command="submit")
+    assert not (library.store / "submissions").exists()
 
 
 @pytest.mark.parametrize("pattern", ["weights/hands/*.safetensors", "database/*.parquet"])

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import shutil
 
+import polars as pl
 import pytest
 
 from sta_core.classes import Classes
@@ -91,16 +92,21 @@ def test_doctor_leaves_the_latest_weights_alone(tiny_demo, store):
     assert (store / "weights/encoder/latest.json").read_text() == before
 
 
-def test_a_source_smaller_than_the_still_is_used_only_when_asked_for(store, tmp_path):
+def test_only_a_reduced_copy_can_be_too_small(store, tmp_path):
     write_video(tmp_path / "videos/small.mp4", numbered_frames(40, 48, 80))
-    ingest_videos(str(tmp_path / "videos")).save(manifest := str(tmp_path / "manifest"))
+    original = ingest_videos(str(tmp_path / "videos"))
+    videos = original.videos.with_columns(width=pl.lit(800), height=pl.lit(480))
+    dataclasses.replace(original, videos=videos).save(manifest := str(tmp_path / "manifest"))
     assert "small.mp4 is 80x48" in refusal("run", store, manifest=manifest)
     assert "candidates" in computed(inline("run", store, "frames.upscale=true", manifest=manifest))
+    original.save(manifest)
+    assert "candidates" in computed(inline("run", store, manifest=manifest))
 
 
 def test_doctor_says_what_is_lacking_and_computes_nothing(tiny_demo, store, tmp_path):
     def diagnosis(*settings, manifest=tiny_demo.manifest, **options):
-        return api.doctor(*TINY, *settings, manifest=manifest, store=store, **options)
+        result = api.doctor(*TINY, *settings, manifest=manifest, store=store, **options)
+        return {key: result[key] for key in ("lacks", "next_stage")}
 
     assert diagnosis() == diagnosis(command="train") == {"lacks": [], "next_stage": None}
     assert diagnosis("fusion.nms_iou=0.1") == {"lacks": [], "next_stage": "fusion"}

@@ -106,13 +106,27 @@ def test_bad_colmap_models_name_their_cause(tmp_path):
     [
         ("P09_07.MP4", "poses.json", 0, 300),  # 10 s of 60 images, in a video of 30 frames
         ("copy.mp4", "P01_101.json", 0, 360),  # 12 s of 50
-        ("walk.mp4", "poses.json", 0, 600),
+        ("walk.mp4", "poses.json", 30, 600),
         ("P09_07.MP4", "poses.json", 20, 900),
     ],
 )
 def test_image_numbers_follow_their_own_clock(name, source, rate, frame):
     found = frames_named(["frame_0000000601.jpg"], video(name, 1000), rate, source)
     assert found.tolist() == [frame]
+
+
+@pytest.mark.parametrize("rate", [10, 20, 25, 28, 40])
+def test_images_at_another_rate_are_not_taken_for_the_video_s_frames(rate):
+    names = [f"{number:04d}.jpg" for number in range(1, 2 * rate + 1)]
+    with pytest.raises(StaError, match=r"scene\.poses\.rate"):
+        frames_named(names, video(frames=60), 0, "sparse")
+    assert frames_named(names, video(frames=60), rate, "sparse")[rate] == 30
+
+
+@pytest.mark.parametrize("step", [1, 5, 15])
+def test_images_that_bear_their_frame_s_number_need_no_rate(step):
+    names = [f"{number:04d}.jpg" for number in range(0, 60, step)]
+    assert frames_named(names, video(frames=60), 0, "sparse").tolist() == [*range(0, 60, step)]
 
 
 @given(st.sets(st.integers(0, 299), min_size=1), st.sampled_from([1, 2, 6, 10]))
