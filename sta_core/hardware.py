@@ -22,8 +22,8 @@ def usable_cores() -> int:
 
 
 def describe_device(choice: str) -> str:
-    gpus = usable_gpus(choice)
-    return f"cuda ({', '.join(gpus)})" if gpus else f"cpu ({usable_cores()} cores)"
+    gpus, cores = usable_gpus(choice), usable_cores()
+    return f"cuda ({', '.join(gpus)})" if gpus else f"cpu ({cores} core{'s' * (cores > 1)})"
 
 
 def usable_gpus(choice: str) -> list[str]:

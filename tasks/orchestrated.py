@@ -51,6 +51,14 @@ class Batch:
         self.jobs, self.code = jobs, code
 
 
+def _outcome_or_error(batch: Batch) -> Outcome | StaError:
+    """An error that was raised would have the worker log a traceback."""
+    try:
+        return attempt_missing(batch)
+    except StaError as error:
+        return error
+
+
 def attempt_missing(batch: Batch) -> Outcome:
     """A worker that was lost, or another run, may have done some of the jobs by now."""
     # Its results would be stored under keys that stand for the driver's code.
@@ -95,7 +103,9 @@ class ClusterRunner(Runner):
         code = None if self.workers.is_own else code_version()
 
         def start(batch: list[Job], needs: dict[str, int]) -> None:
-            future = client.submit(attempt_missing, Batch(batch, code), resources=needs, pure=False)
+            future = client.submit(
+                _outcome_or_error, Batch(batch, code), resources=needs, pure=False
+            )
             running[future] = batch
             future.add_done_callback(lambda _: ended.set())
 
@@ -112,7 +122,8 @@ class ClusterRunner(Runner):
                 for future in [future for future in running if future.done()]:
                     batch = running.pop(future)
                     try:
-                        outcome = future.result()
+                        if isinstance(outcome := future.result(), StaError):
+                            raise outcome
                         backlog.learn(batch, outcome.seconds)
                     except KilledWorker:
                         deaths.update(batch)

@@ -56,6 +56,14 @@ def test_the_paper_scores_each_noun_with_the_best_verb():
 
 
 @pytest.mark.parametrize("settings", [PAPER, JOINT])
+@pytest.mark.parametrize(("size", "height"), [((100, 100), 0.3), ((1920, 1080), 3)])
+def test_a_sliver_is_never_a_prediction(settings, size, height):
+    sure, unsure, verbs = [0.1, 0.9, 0], [0.8, 0.2, 0], [0, 1, 0]
+    rows = candidates(("a", sure, verbs, [0, 50, 90, 50 + height]), ("a", unsure, verbs, NEAR))
+    assert fuse(rows, Context(size), settings).select(BOX).unique().rows() == [tuple(NEAR)]
+
+
+@pytest.mark.parametrize("settings", [PAPER, JOINT])
 def test_the_threshold_and_the_limit(settings):
     assert len(fuse(ONE, PLAIN, replace(settings, max_predictions=1))) == 1
     assert fuse(ONE, replace(PLAIN, hotspots=HOTSPOTS), replace(settings, min_score=0.9)).is_empty()
