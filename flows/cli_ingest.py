@@ -43,6 +43,9 @@ def videos(
     labels: Annotated[str | None, typer.Option(help="A CSV, Excel or Parquet table.")] = None,
     narrations: Annotated[str | None, typer.Option(help="A table of video, time, text.")] = None,
     classes: Annotated[str | None, typer.Option(help="A table, or an fho_sta_*.json.")] = None,
+    trust_units: Annotated[
+        bool, typer.Option("--trust-units", help="Accept tables that seem to be in other units.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """From your own videos."""
@@ -50,7 +53,9 @@ def videos(
 
     tables: dict[str, Any] = {"labels": labels, "narrations": narrations, "classes": classes}
     answer(
-        lambda: _saved(ingest_videos(source, every, reuse=out, **tables), out),
+        lambda: _saved(
+            ingest_videos(source, every, reuse=out, trust_units=trust_units, **tables), out
+        ),
         printing.manifest,
         as_json,
     )

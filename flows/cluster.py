@@ -14,6 +14,8 @@ from sta_flows.workers import GPU, LOOPBACK
 from sta_tasks.jobs import Place
 
 log = logging.getLogger(__name__)
+# It logs a traceback, as information, when a worker is stopped with a message on its way.
+logging.getLogger("distributed.batched").setLevel(logging.WARNING)
 POLL_SECONDS = 0.5
 OWN_START_SECONDS = 120
 

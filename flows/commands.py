@@ -9,7 +9,7 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 from sta_core.credentials import redacted
-from sta_core.datasets.folder import rescanned
+from sta_core.datasets.folder import rescanned, with_current_identities
 from sta_core.datasets.manifest import Manifest
 from sta_core.errors import BadVideos, DiskFull, StaError, raise_bad_videos
 from sta_core.hardware import describe_device
@@ -76,6 +76,8 @@ def perform(request: Request, runner: Runner, recover: bool = True) -> dict[str,
             manifest = Manifest.load(url)
             if settings.rescan:
                 manifest = rescanned(manifest, url, store)
+            else:
+                manifest = with_current_identities(manifest, url, store)
             space = Workspace(store, url, manifest, settings, layers, skipped, used)
             skipped |= manifest.unreadable
             recorder.note(inputs=manifest.summary(), missing=dict(skipped))

@@ -7,6 +7,7 @@ from typing import Any
 from sta_core.datasets.ego4d import NARRATION_FILE
 from sta_core.datasets.manifest import Manifest
 from sta_core.errors import StaError
+from sta_core.report.film import is_film
 from sta_core.settings.loading import files_named
 from sta_core.store import files
 from sta_core.store.ledger import CHECKED
@@ -49,7 +50,7 @@ def protect_inputs(
         # A rescan reads the whole folder, and not every manifest lists its annotation files.
         is_video = target.lower().endswith(".mp4") and _within(target, loaded.origin.get("source"))
         name = target.rpartition("/")[2]
-        if is_video or name == NARRATION_FILE or name.startswith("fho_"):
+        if (is_video and not is_film(target)) or name == NARRATION_FILE or name.startswith("fho_"):
             read.append(target)
     if store and any(_within(target, f"{files.absolute(store)}/{each}") for each in STORE_FOLDERS):
         read.append(target)

@@ -23,10 +23,10 @@ from sta_core.scenes.tables import TRUTH
 from sta_core.settings.pipeline import Settings
 from sta_core.settings.scenes import AudioSettings
 from sta_core.store import files
-from sta_core.store.keys import content_identity
 from sta_core.store.schemas import SAMPLES, VIDEOS
 from sta_core.store.weights import Weights, pretrained
 from sta_core.video.archive import Archive
+from sta_core.video.decode import identity_of
 from sta_core.video.shards import Shard
 from sta_flows.single import video_at
 from sta_tasks import scene as stages
@@ -52,7 +52,7 @@ def build_scene(
     if files.exists(f"{out}/{CONTENTS}"):
         Scene(out)  # Refuses to replace a file of that name that is not a scene's.
     source, scene = _video(video, manifest), settings.scene
-    site = Site(out, source, content_identity(source.url), settings)
+    site = Site(out, source, identity_of(source.url), settings)
     if (count := len(sample_frames(source, scene.fps))) > limits.SCENE_FRAMES:
         raise StaError(
             f"{source.url} gives {count} frames; the limit for a scene is {limits.SCENE_FRAMES}. "

@@ -4,7 +4,7 @@ import os
 import re
 
 # A password may hold slashes, as AWS's do. Digits and a slash are a port.
-_PASSWORD = r"(?<=://)[^/:@\s\0]*:(?!\d+/)[^@\s\0]+(?=@)"
+_PASSWORD = r"(?<=://)[^/:@\s\0]*:(?!\d+/)[^@\s\0]+(?:@[^/@\s\0]*)*(?=@)"
 # Over HTTP, a user's name without a password is a token. Elsewhere it is an account or a container.
 _TOKEN = r"(?:(?<=http://)|(?<=https://))[^/@?#\s\0]+(?=@)"
 _SECRET_WORDS = "token|key|key_?id|secret|password|passwd|pwd|signature|credentials?|auth|jwt"

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from sta_core.staformer.model import Staformer
     from sta_core.staformer.selection import Candidates
 
-VERSION = 1
+VERSION, LISTED_VERSION = 1, 2
 # A job of several shards keeps a GPU busy between them, and many jobs keep all workers busy.
 FEWEST_JOBS, MOST_SAMPLES_A_JOB = 64, 2048
 # Stills and clips, a pair for each shard.
@@ -72,7 +72,9 @@ def listing_job(space: Workspace, shards: list[Shard]) -> Job:
     source, classes = files.absolute(space.settings.candidates.submission), space.manifest.classes
     space.used.files.add(source)
     digest = whole_digest(source, limits.SUBMISSION_BYTES)
-    urls = [keyed_url(f"{space.store}/listed", VERSION, digest, classes, s.uids) for s in shards]
+    urls = [
+        keyed_url(f"{space.store}/listed", LISTED_VERSION, digest, classes, s.uids) for s in shards
+    ]
 
     def work() -> None:
         listed = read_listed(source, [uid for shard in shards for uid in shard.uids], classes)

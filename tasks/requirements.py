@@ -29,6 +29,7 @@ from sta_core.settings.pipeline import Settings
 from sta_core.store import files
 from sta_core.store.keys import whole_digest
 from sta_core.store.weights import Weights, latest, pretrained, read_weights
+from sta_core.video.extracted import is_extracted
 from sta_core.video.shards import Shard
 from sta_core.video.views import View
 from sta_tasks.workspace import Workspace
@@ -64,11 +65,17 @@ def require_labels(space: Workspace) -> None:
 def check_resolution(space: Workspace, shards: list[Shard], model: StaformerSettings) -> None:
     if space.settings.frames.upscale:
         return
+    videos, still = {shard.video for shard in shards}, View(model.still_size)
+    enlarged = [video for video in videos if video.is_reduced and still.scale(*video.file_size) > 1]
     small = {
         video.video: "{} is {}x{}".format(video.url, *video.file_size)
-        for video in {shard.video for shard in shards}
-        if video.is_reduced and View(model.still_size).scale(*video.file_size) > 1
+        for video in enlarged
+        if not is_extracted(video.url)
     }
+    if count := len(enlarged) - len(small):
+        log.warning(
+            "%d videos' extracted frames are enlarged for STAformer, which costs accuracy", count
+        )
     cure = "Ingest the original, or set frames.upscale=true, which costs accuracy."
     raise_bad_videos(
         f"These reduced copies are smaller than STAformer's still of {model.still_size} pixels",

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
+from fsspec import AbstractFileSystem
 
 from sta_core.classes import Classes
 from sta_core.errors import StaError
 from sta_core.settings.loading import build_section
 from sta_core.settings.models import EncoderSettings
 from sta_core.settings.pipeline import ZoneSettings
-from sta_core.store.keys import key_in
+from sta_core.store import files
+from sta_core.store.keys import key_in, whole_digest
 from sta_core.store.schemas import DATABASE
+from sta_core.store.seal import is_sealed
 from sta_core.store.weights import Weights
 
 
@@ -52,10 +55,14 @@ def write_database(
 
 
 def read_database(url: str) -> Database:
-    """Its header alone."""
+    """Its header alone, unless another tool has rewritten the table and kept that."""
     header = DATABASE.header(url)
     if "key" not in header:
         raise StaError(f"{url} is not a database that `sta rebuild` wrote")
+    if not files.request("read", url, _is_sealed):
+        videos = DATABASE.read(url, ["video"])["video"]
+        header["key"] = whole_digest(url)[: len(header["key"])]
+        header |= {"zones": len(videos), "recordings": sorted(set(videos))}
     return Database(
         url,
         header["key"],
@@ -67,3 +74,8 @@ def read_database(url: str) -> Database:
         tuple(header["recordings"]),
         tuple(header.get("missing", ())),
     )
+
+
+def _is_sealed(filesystem: AbstractFileSystem, path: str) -> bool:
+    with filesystem.open(path, "rb", cache_type="none") as file:
+        return is_sealed(file)

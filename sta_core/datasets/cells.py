@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -20,6 +21,7 @@ from sta_core.store.files import read_bytes
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN_ROWS = 20
+NUMBER = re.compile(r"\s*[\d:.,]+\s*$")
 Row = tuple[int, list[str]]
 
 
@@ -62,7 +64,8 @@ def _csv_rows(url: str, text: str, delimiter: str) -> Iterator[Row]:
         for row in reader:
             if reader.line_num - start > 1:
                 next(_reader(own := lines[start : reader.line_num], delimiter, strict=True))
-                if any(line.startswith(row[0] + delimiter) for line in own[1:] if row[0]):
+                swallowed = (line.split(delimiter) for line in own[1:])
+                if any(len(c) >= max(len(row), 2) and any(map(NUMBER.match, c)) for c in swallowed):
                     raise csv.Error("it holds rows")
             yield number, row
             start, number = reader.line_num, number + 1

@@ -1,5 +1,6 @@
 """Read and write Ego4D's annotation files."""
 
+import math
 import re
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
@@ -50,7 +51,8 @@ class _Object(TypedDict):
     box: tuple[Number, Number, Number, Number]
     noun_category_id: Index
     verb_category_id: Index
-    time_to_contact: Number
+    # Without one, the object still counts for Noun and for Noun+Verb.
+    time_to_contact: float | None
 
 
 class _Annotation(TypedDict):
@@ -162,7 +164,8 @@ def read_annotations(url: str) -> Annotations:
                 cause = [f"{where}: noun id {noun} or verb id {verb} is not in its categories"]
                 odd.add(MALFORMED_OBJECTS, cause)
                 continue
-            labels.append((where, uid, *label["box"], noun, verb, label["time_to_contact"]))
+            ttc = math.nan if label["time_to_contact"] is None else label["time_to_contact"]
+            labels.append((where, uid, *label["box"], noun, verb, ttc))
     metadata = content.get("info", {}).get("video_metadata", {})
     return Annotations(
         pl.DataFrame(list(samples.values()), SAMPLE_FIELDS, orient="row"),
@@ -187,12 +190,15 @@ def _sound_entries(rows: list[Any], where: str, odd: OddRows) -> Iterator[tuple[
         objects = row["objects"] if isinstance(row.get("objects"), list) else []
         row = row | {"objects": list(valid_rows(_Object, objects, "", []).values())}
         video, _, frame = str(row.get("uid")).rpartition("_")
-        choices = [row, row | {"video_uid": video, "frame": frame}]
+        choices = [row, row | {"video_uid": video, "frame": frame}, row | {"frame": 0}]
         mended = valid_rows(_Annotation, choices, "", [])
         if not mended:
-            odd.add("rows without a uid dropped", cause)
+            odd.add("rows without a uid or a video dropped", cause)
             continue
-        odd.add(MALFORMED_OBJECTS if 0 in mended else "samples placed by their uid", cause)
+        odd.add(
+            MALFORMED_OBJECTS if 0 in mended else "samples placed by their uid, or else at frame 0",
+            cause,
+        )
         yield place, mended[min(mended)]
 
 

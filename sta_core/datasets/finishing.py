@@ -22,6 +22,7 @@ LABEL_RULES: list[tuple[pl.Expr, tuple[str, ...]]] = [
         ("the box reaches far outside the frame, which is {}x{}", "width", "height"),
     ),
     (pl.col("ttc") < 0, ("ttc is negative",)),
+    (~pl.col("ttc").is_finite(), ("ttc is not a number",)),
 ]
 
 
@@ -55,6 +56,8 @@ def checked(
     odd = odd or OddRows()
     overshooting = breaches(labels, overshoot() > 0, "the box leaves the frame")
     odd.add("boxes clipped to the frame", overshooting, usual=True)
+    flat = breaches(labels.with_columns(clipped()), (_X1 == _X2) | (_Y1 == _Y2), "it has no area")
+    odd.add("boxes that STAformer will not train on", flat, usual=True)
     is_changed = (overshoot() > 0) | ~pl.col("index").is_in(labels["index"].implode())
     draft = replace(
         draft,

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -13,7 +14,15 @@ from sta_core.datasets.ego4d_files import read_annotations
 from sta_core.datasets.finishing import checked
 from sta_core.datasets.headers import Column
 from sta_core.datasets.manifest import Manifest, Video, videos_in, with_frames
-from sta_core.datasets.sources import SUFFIXES, File, Found, by_path, find_videos, probe_readable
+from sta_core.datasets.sources import (
+    SUFFIXES,
+    USUAL_SUFFIXES,
+    File,
+    Found,
+    by_path,
+    find_videos,
+    probe_readable,
+)
 from sta_core.datasets.spreadsheets import read_table
 from sta_core.datasets.units import late_narrations, mistaken_units
 from sta_core.errors import StaError, raise_faults
@@ -51,12 +60,13 @@ def ingest_videos(
     classes: str | None = None,
     reuse: str | None = None,
     skip_unreadable: bool = False,
+    trust_units: bool = False,
 ) -> Manifest:
     """From a folder or one video. The samples are the rows of `labels`, if there is such a table.
 
     Videos without a row get unlabelled test samples `every` seconds apart: by default one a second
     if there is no table, and none if there is. `reuse` is an earlier manifest, whose unchanged
-    videos need no probing.
+    videos need no probing. `trust_units` accepts numbers that do not look like pixels and seconds.
     """
     if every is None and not labels:
         every = USUAL_SECONDS
@@ -66,13 +76,23 @@ def ingest_videos(
     found = _find(source, left_out)
     said, names = NARRATIONS.frame(), _read_classes(classes, faults) if classes else Classes()
     if narrations:
-        said = _rows(narrations, NARRATION_COLUMNS, found, faults).with_columns(narrator=1)
-    rows = _rows(labels, LABEL_COLUMNS, found, faults, list(OBJECT_COLUMNS)) if labels else None
+        said = _rows(narrations, NARRATION_COLUMNS, found, left_out, faults).with_columns(
+            narrator=1
+        )
+    rows = (
+        _rows(labels, LABEL_COLUMNS, found, left_out, faults, list(OBJECT_COLUMNS))
+        if labels
+        else None
+    )
     unlabelled = sorted(found.keys() - set(() if rows is None else rows["video"]))
     if every is None:
         cause = "the labels have no row for it, and --every was not given"
         left_out |= {found.pop(video)[0].url: cause for video in unlabelled}
     videos, unreadable = probe_readable(found, reuse)
+    for video in unreadable.keys() & unlabelled:
+        # Other files have these endings too, such as TypeScript's.
+        if (url := found[video][0].url) != source and not url.lower().endswith(USUAL_SUFFIXES):
+            left_out[url] = unreadable.pop(video).replace(url, "it", 1)
     if not skip_unreadable or videos.is_empty():
         faults += unreadable.values()
     samples = _regular_samples(videos.filter(pl.col("video").is_in(unlabelled)), every)
@@ -82,10 +102,11 @@ def ingest_videos(
         lost = rows.filter(pl.col("video").is_in(list(unreadable))).select("video", split).rows()
         rows = _place(_with_video_facts(rows, videos), videos, faults)
         objects, names = _objects(rows, names, faults)
+        faults += [] if trust_units else mistaken_units(rows.drop_nulls([*BOX, "ttc"]))
         listed = rows.unique("uid", keep="first", maintain_order=True)
         samples = pl.concat([listed.select(samples.columns), samples])
     said = _with_video_facts(said, videos)
-    faults += late_narrations(said) if narrations else []
+    faults += late_narrations(said) if narrations and not trust_units else []
     tables = {"labels": labels, "narrations": narrations, "classes": classes}
     origin = {name: files.absolute(url) for name, url in tables.items() if url}
     omitted = [f"{url}: {cause}" for url, cause in sorted(left_out.items())]
@@ -95,12 +116,14 @@ def ingest_videos(
         objects,
         said,
         classes=names,
-        origin={"source": source, "every": every, **origin},
+        origin={"source": source, "every": every, "trust_units": trust_units, **origin},
         unreadable=unreadable,
         unreadable_splits=lost,
         named={LEFT_OUT: omitted} if omitted else {},
         sources=list(origin.values()),
     )
+    if videos.is_empty() and omitted:
+        faults += ["it gives no samples", *omitted]
     return checked(draft, source, faults)
 
 
@@ -137,6 +160,23 @@ def rescanned(manifest: Manifest, url: str, store: str) -> Manifest:
     return current
 
 
+def with_current_identities(manifest: Manifest, url: str, store: str) -> Manifest:
+    """A manifest from before `VideoInfo.reading` would reuse frames that were stored upside down.
+
+    Its videos are probed once for each store. The datasets' own videos are all plain.
+    """
+    if not manifest.origin or PROBE_RULES.items() <= VIDEOS.header(f"{url}/videos.parquet").items():
+        return manifest
+    rows, probes = manifest.videos, keyed_url(f"{store}/probes", url, suffix="")
+    found = {video: [File(*file)] for video, *file in rows.select("video", "url", "stamp").rows()}
+    probed, _ = probe_readable(found, probes)
+    VIDEOS.write(f"{probes}/{VIDEOS.name}.parquet", probed, PROBE_RULES)
+    current = pl.col("video").replace_strict(
+        probed["video"], probed["identity"], default=pl.col("identity")
+    )
+    return replace(manifest, videos=rows.with_columns(identity=current))
+
+
 def _regular_samples(videos: pl.DataFrame, every: float | None) -> pl.DataFrame:
     def frames(video: Video) -> list[int]:
         """A video that is too short for one step gives its last frame."""
@@ -154,12 +194,18 @@ def _rows(
     url: str,
     columns: dict[str, Column],
     found: Found,
+    left_out: dict[str, str],
     faults: list[str],
     together: Sequence[str] = (),
 ) -> pl.DataFrame:
     """A video is named by its path in the folder, with or without the extension."""
     rows = read_table(files.absolute(url), columns, faults, together=together)
     ids = {name: by_path(PurePosixPath(name.replace("\\", "/"))) for name in rows["video"].unique()}
+    for name in sorted(name for name in ids if ids[name] in found):
+        # Two files may differ only in their endings, and just one of them is read.
+        own = found[ids[name]][0].url
+        if (named := own.rpartition(".")[0] + PurePosixPath(name).suffix) in left_out:
+            faults.append(f"{url} names {named}, but {left_out[named]}. Rename one of the two.")
     rows = rows.with_columns(pl.col("video").replace(ids))
     is_known = pl.col("video").is_in(list(found))
     faults += breaches(rows, ~is_known, "there is no video {!r} in the folder", "video")
@@ -191,7 +237,6 @@ def _objects(
     faults += breaches(rows, partial, f"a label needs all of {', '.join(fields)}")
     labels = rows.filter(filled == len(fields))
     faults += breaches(labels, ~pl.struct("uid", *fields).is_first_distinct(), "it repeats a row")
-    faults += mistaken_units(labels)
     classes = classes or Classes(
         *(tuple(sorted(labels[kind].unique())) for kind in ("noun", "verb"))
     )

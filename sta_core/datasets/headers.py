@@ -9,6 +9,7 @@ from typing import Literal
 from sta_core.errors import StaError
 
 HEADERS_SHOWN = 20
+LABEL_WORDS = re.compile("box|label|class|categor|object|action|noun|verb")
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,8 @@ class Layout:
                     f"Rename it if it means {close[0]}, or remove it."
                 )
         missing = [key for key in self.together if key in absent]
-        if missing and (unknown or len(missing) < len(self.together)):
+        suspect = len(unknown) >= 4 or any(LABEL_WORDS.search(plain[place]) for place in unknown)
+        if missing and (suspect or len(missing) < len(self.together)):
             raise StaError(
                 f"{url} lacks the columns {', '.join(missing)}. It has: {found}. Rename its "
                 f"columns to {', '.join(self.together)}, or add those blank if it has no labels."

@@ -255,7 +255,8 @@ class Manifest:
     def load(cls, folder: str) -> "Manifest":
         tables, index = read_folder(folder, TABLES, OPTIONAL_TABLES)
         parts: dict[str, Any] = tables | {name: index[name] for name in IN_INDEX if name in index}
-        if "generation" not in index and "labels" in index["origin"]:
-            # Such a manifest always has an `every`, which had no effect beside labels.
-            del parts["origin"]["every"]
+        if "generation" not in index and (origin := index["origin"]):
+            # Its units were accepted, and its `every` had no effect beside labels.
+            every = None if "labels" in origin else origin["every"]
+            parts["origin"] = origin | {"every": every, "trust_units": True}
         return cls(**parts, classes=Classes.from_lists(index["classes"]))

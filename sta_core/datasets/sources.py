@@ -15,10 +15,8 @@ from sta_core.errors import BadVideo, StaError
 from sta_core.progress import progress
 from sta_core.store import files
 from sta_core.store.faults import patiently
-from sta_core.store.keys import content_identity
 from sta_core.store.schemas import PROBE_RULES, VIDEOS
-from sta_core.video.container import blaming_the_video
-from sta_core.video.decode import display_of, probe
+from sta_core.video.decode import display_of, identity_of, probe
 from sta_core.video.extracted import FIRST_FRAME, is_extracted
 
 # Where a video has files of both kinds, the first kind is a converted copy, and is the one read.
@@ -73,9 +71,12 @@ def find_videos(
         if any(part.startswith(".") for part in path.parts):
             left_out[file.url] = "it is hidden, or in a hidden folder"
         elif is_extracted(file.url):
-            ranked[identify(path.parent) or PurePosixPath(folder).name].append((2, file))
+            video = identify(path.parent) or PurePosixPath(folder).name
+            ranked[video].append((len(SUFFIXES), file))
         elif (suffix := path.suffix.lower()) in SUFFIXES:
-            ranked[identify(path)].append((suffix not in USUAL_SUFFIXES, file))
+            ranked[identify(path)].append(
+                (0 if suffix in USUAL_SUFFIXES else SUFFIXES.index(suffix), file)
+            )
         elif suffix in UNFINISHED:
             left_out[file.url] = "its download has not finished"
         else:
@@ -157,9 +158,8 @@ def _alike(size: Sequence[int], other: Sequence[int]) -> bool:
 
 
 def _facts(file: File) -> dict[str, Any]:
-    with blaming_the_video(file.url):
-        facts = asdict(probe(file.url))
-        facts["identity"] = "-".join(filter(None, [content_identity(file.url), facts["reading"]]))
+    info = probe(file.url)
+    facts = {**asdict(info), "identity": identity_of(file.url, info)}
     return {**facts, **file._asdict(), "file_width": facts["width"], "file_height": facts["height"]}
 
 

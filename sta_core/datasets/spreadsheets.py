@@ -27,8 +27,8 @@ def read_table(
 ) -> pl.DataFrame:
     """Those columns, and `where`. A row with a fault is noted in `faults` and left out.
 
-    The optional columns `together` may be absent only all at once, and with no unknown column that
-    could stand for them.
+    The optional columns `together` may be absent only all at once, and with no unknown columns that
+    look like labels.
     """
     name, layout = url.rsplit("/", 1)[-1], Layout(url, columns, suspects_misspelling, together)
     cells = read_cells(layout, faults)

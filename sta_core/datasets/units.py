@@ -13,7 +13,7 @@ SMALLEST_SIDE_FOR_PERCENT = 360
 # Ego4D's times to contact are a second or two. A clip may end before its contact.
 LONGEST_USUAL_TTC, SHORTEST_SUSPECT_TTC = 10.0, 5.0
 LATE_SECONDS = 2.0
-OTHER_UNITS = "If it counts frames or milliseconds, give seconds instead"
+OTHER_UNITS = "If it counts frames or milliseconds, give seconds; if not, add --trust-units"
 
 
 def mistaken_units(labels: pl.DataFrame) -> list[str]:
@@ -29,7 +29,7 @@ def mistaken_units(labels: pl.DataFrame) -> list[str]:
             labels,
             corner.is_between(1, 100, "right") & is_large & is_first,
             "no corner in the table is above 100, and the video is {}x{}. If the boxes are in "
-            "percent, give pixels instead",
+            "percent, give pixels; if not, add --trust-units",
             *("width", "height"),
         ),
         *breaches(

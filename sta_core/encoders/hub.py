@@ -17,6 +17,8 @@ HUB_SECONDS = 20
 PINNED = re.compile(r"(.+)@([0-9a-f]{40})")
 
 _revisions: dict[str, str] = {}
+# Cached by another program, and taken as they are because the hub did not answer.
+_unlisted: set[Path] = set()
 
 
 def model_folder(name: str, patterns: Sequence[str] = WHOLE_MODEL) -> Path:
@@ -33,16 +35,22 @@ def model_folder(name: str, patterns: Sequence[str] = WHOLE_MODEL) -> Path:
     pin = PINNED.fullmatch(name)
     name, revision = pin.groups() if pin else (name, _revisions.get(name))
     options: dict[str, Any] = {"revision": revision, "allow_patterns": list(patterns)}
+    cached = None
     with suppress(OSError, ValueError):
         cached = Path(snapshot_download(name, local_files_only=True, **options))
-        if any(cached.glob(TENSORS if TENSORS in patterns else "tokenizer*")):
+        options["revision"] = cached.name
+        # Only with its list of the model's files does the library check that all are there.
+        if cached in _unlisted or (cached.parents[1] / f"trees/{cached.name}.json").exists():
             return cached
     try:
         # The download's own first request would wait for ever.
-        model_info(name, revision=revision, timeout=HUB_SECONDS)
+        model_info(name, revision=options["revision"], timeout=HUB_SECONDS)
         with disable_progress_bars():
             return Path(snapshot_download(name, **options))
     except Exception as error:  # The hub's HTTP library has error classes of its own.
+        if cached and any(cached.glob(TENSORS if TENSORS in patterns else "tokenizer*")):
+            _unlisted.add(cached)
+            return cached
         raise SharedFault(_why_unavailable(name, error, constants.HF_HUB_CACHE)) from error
 
 

@@ -14,8 +14,7 @@ from sta_core import limits
 from sta_core.errors import StaError, raise_faults
 from sta_core.evaluation.submission import (
     CHALLENGE,
-    check_density,
-    count_containers,
+    Census,
     submission_text,
 )
 from sta_core.evaluation.well_formed import FIELDS, MAX_ID, read_well_formed
@@ -78,7 +77,7 @@ def read_submission(url: str, version: str) -> Submission:
 
 
 def _read_with_faults(url: str, data: bytes, version: str) -> Submission:
-    check_density(url, count_containers(data), len(data))
+    Census(url).add(data)
     parser, submission = _Parser(), Submission()
     if data.startswith(codecs.BOM_UTF8):
         submission.refusals.append("the file starts with a byte-order mark")

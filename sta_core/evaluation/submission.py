@@ -5,6 +5,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import orjson
 import polars as pl
@@ -23,6 +24,10 @@ SAMPLES_AT_ONCE = 1000
 PIECE_BYTES = 2**22
 # The shortest prediction has an object and a list in 94 bytes. Each sample has one more list.
 FEWEST_BYTES_A_CONTAINER, MOST_SAMPLES = 40, 1_000_000
+# Room for extra fields, such as a probability for each class.
+MOST_VALUES_A_CONTAINER = 100
+# Even the same hundred predictions for every sample compress less than this.
+MOST_COMPRESSION, SMALL_BYTES = 250, 2**25
 
 
 def in_canonical_order(
@@ -100,25 +105,35 @@ def submission_text(url: str) -> bytes:
             # zipfile unpacks the other methods without a bound, whatever size the ZIP states.
             if members[0].compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise StaError(f"{url} is not compressed with deflate. Pack it again with `zip`.")
-            text, containers = io.BytesIO(), 0
+            if members[0].file_size > SMALL_BYTES + MOST_COMPRESSION * len(data):
+                raise StaError(f"{url} is not a submission: it unpacks to far more than its size")
+            text, census = io.BytesIO(), Census(url)
             with archive.open(members[0]) as member:
                 while piece := member.read(PIECE_BYTES):
                     text.write(piece)
-                    containers += count_containers(piece)
-                    check_density(url, containers, text.tell())
+                    census.add(piece)
             return text.getvalue()
     except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
         raise StaError(f"{url} is not a readable ZIP: {error}") from error
 
 
-def count_containers(text: bytes) -> int:
-    return text.count(b"{") + text.count(b"[")
+@dataclass
+class Census:
+    """Refuses JSON that is no list of predictions, and would take many times its size to parse."""
 
+    url: str
+    size: int = 0
+    containers: int = 0
+    values: int = 0
 
-def check_density(url: str, containers: int, size: int) -> None:
-    """Parsed, an empty object or list takes twenty times its text."""
-    if containers > MOST_SAMPLES + size / FEWEST_BYTES_A_CONTAINER:
-        raise StaError(f"{url} is not a submission: it is mostly empty objects or lists")
+    def add(self, text: bytes) -> None:
+        self.size += len(text)
+        self.containers += text.count(b"{") + text.count(b"[")
+        self.values += text.count(b",")
+        if self.containers > MOST_SAMPLES + self.size / FEWEST_BYTES_A_CONTAINER:
+            raise StaError(f"{self.url} is not a submission: it is mostly empty objects or lists")
+        if self.values > MOST_SAMPLES + self.containers * MOST_VALUES_A_CONTAINER:
+            raise StaError(f"{self.url} is not a submission: it is mostly bare values")
 
 
 def unscorable_values(predictions: pl.DataFrame) -> list[str]:

@@ -24,11 +24,12 @@ def read_listed(url: str, uids: Sequence[str], classes: Classes) -> pl.DataFrame
     missing = [f"{uid}: missing uid" for uid in uids if uid not in answered]
     faults = found.unreadable + unscorable_values(listed) + impossible_values(listed, classes)
     raise_faults(f"Cannot take candidates from {url}", faults + missing)
-    score = pl.col("score")
-    if not listed["score"].is_between(0, 1).all():
+    # By the whole file's range: a shard is stored once, whichever others are asked for with it.
+    scores = found.predictions["score"].filter(found.predictions["score"].is_finite()).to_numpy()
+    least, most = scores.min(initial=0), scores.max(initial=1)
+    if (least, most) != (0, 1):
         log.info("Scaled the scores of %s into 0 to 1, in the same order", url)
-        least = score.min().clip(upper_bound=0)
-        listed = listed.with_columns((score - least) / (score.max().clip(1) - least))
+        listed = listed.with_columns((pl.col("score") - least) / (most - least))
     return listed
 
 

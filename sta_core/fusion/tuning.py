@@ -109,6 +109,7 @@ def fit_regressor(predictions: pl.DataFrame, labels: pl.DataFrame) -> RegressorE
     """The likeliest Laplace error, from the best prediction on each object that was found."""
     truth, ranked = rank(predictions, labels)
     pairs = overlapping_pairs(ranked, truth, "sample", "noun").unique("label", keep="first")
+    pairs = pairs.filter(pl.col("ttc_true").is_finite())
     if len(pairs) < FEWEST_TIMES_TO_FIT:
         return None
     regressed, true = pairs.sort("label").select("ttc", "ttc_true").to_numpy().T

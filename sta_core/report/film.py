@@ -9,12 +9,15 @@ import polars as pl
 
 from sta_core.classes import Classes, plain_name
 from sta_core.datasets.manifest import Video
+from sta_core.errors import BadVideo
 from sta_core.report import pictures
 from sta_core.store import files
 from sta_core.store.schemas import BOX
+from sta_core.video.container import opened
 from sta_core.video.decode import decode, display_of
 from sta_core.video.display import Converter
 
+MARK = "Predictions drawn by sta report"
 WIDEST, NARROWEST = 1280, 640
 SECONDS_AROUND, SECONDS_SHOWN, OBJECTS_SHOWN = 1.0, 0.5, 3
 # Encoding is most of the work, and the film is for a look, not for keeping.
@@ -39,6 +42,7 @@ def write_film(
     best = best_objects(predictions, OBJECTS_SHOWN)
     guesses, truths = (rows.partition_by("uid", as_dict=True) for rows in (best, labels))
     with files.writing(url) as partial, av.open(str(partial), "w", format="mp4") as container:
+        container.metadata["comment"] = MARK
         rate = Fraction(fps).limit_denominator(1001)
         stream = container.add_stream("libx264", rate, options=ENCODING)
         stream.width, stream.height, stream.thread_type = width, height, "AUTO"
@@ -51,6 +55,15 @@ def write_film(
             planes: np.ndarray = cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420)
             container.mux(stream.encode(av.VideoFrame.from_numpy_buffer(planes, format="yuv420p")))
         container.mux(stream.encode())
+
+
+def is_film(url: str) -> bool:
+    """Whether `write_film` made this file, and no camera did."""
+    try:
+        with opened(url) as stream:
+            return stream.container.metadata.get("comment") == MARK
+    except BadVideo:
+        return False
 
 
 def best_objects(predictions: pl.DataFrame, count: int) -> pl.DataFrame:

@@ -39,7 +39,7 @@ def _sampled_key(filesystem: AbstractFileSystem, path: str) -> str:
     return key_of(size, hashlib.sha256(b"".join(blocks)).hexdigest())
 
 
-def whole_digest(url: str, limit: int) -> str:
+def whole_digest(url: str, limit: int | None = None) -> str:
     """For a file that people edit, where sampled blocks could miss the change."""
     with reading(url, limit) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]

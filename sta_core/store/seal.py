@@ -45,6 +45,10 @@ def checked_footer(file: BinaryIO, whole: bool = False) -> bytes:
     return footer
 
 
+def is_sealed(file: BinaryIO) -> bool:
+    return _tail(file)[1].startswith(MAGIC)
+
+
 def checksum(file: BinaryIO, length: int) -> int:
     """Of the next `length` bytes."""
     value = 0

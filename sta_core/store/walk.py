@@ -15,8 +15,10 @@ def walk(root: str, wanted: Callable[[str], bool], passed_over: dict[str, str]) 
     folders = deque([root] if os.path.isdir(root) else [])
     while folders:
         real = os.path.realpath(folder := folders.popleft())
-        leads_above = real_root.startswith(os.path.join(real, ""))
-        if real in seen or (leads_above and folder != root):
+        if real in seen:
+            continue
+        if folder != root and real_root.startswith(os.path.join(real, "")):
+            passed_over[folder] = "it is a link to a folder above this one"
             continue
         seen.add(real)
         try:

@@ -17,7 +17,9 @@ from sta_core.store.files import local_path, locate
 
 REMOTE_BLOCK_BYTES = 4 * 2**20
 # FFmpeg also opens playlists, which would let a file name other files to read.
-DEMUXERS = "mov,matroska,avi,mpegts,mpeg,mpegvideo,h264,hevc,asf,flv,ogg,mxf,dv,ivf"
+DEMUXERS = (
+    "mov,matroska,avi,mpegts,mpeg,mpegvideo,h264,hevc,asf,flv,ogg,mxf,dv,ivf,gif,yuv4mpegpipe"
+)
 PICTURE_TRACKS = Disposition.attached_pic | Disposition.timed_thumbnails
 # Other failures to read, such as too many open files or a lost server, are not the video's.
 FILE_FAULTS = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.ELOOP, errno.EIO)
@@ -85,4 +87,7 @@ def logged_errors() -> Iterator[list[tuple[int, str, str]]]:
 
 
 def damaged(url: str) -> BadVideo:
-    return BadVideo(f"{url} is truncated or damaged: download it again")
+    return BadVideo(
+        f"{url} is truncated or damaged. Download it again, or keep what plays with "
+        "`ffmpeg -i FILE -c copy WHOLE.mkv`."
+    )

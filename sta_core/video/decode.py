@@ -8,8 +8,9 @@ import av
 import numpy as np
 
 from sta_core.errors import BadVideo
-from sta_core.store.keys import key_of
+from sta_core.store.keys import content_identity, key_of
 from sta_core.video import extracted
+from sta_core.video.container import blaming_the_video
 from sta_core.video.display import Converter, Display
 from sta_core.video.seeking import seek_frames
 from sta_core.video.timeline import Source, read_timeline
@@ -59,6 +60,12 @@ def probe(url: str) -> VideoInfo:
     facts = (*display.changes, not is_steady, timeline.source == Source.PICTURES)
     varying, reading = [] if is_steady else times.tolist(), key_of(facts) if any(facts) else ""
     return VideoInfo(*display.size, fps, len(times), varying, reading)
+
+
+def identity_of(url: str, info: VideoInfo | None = None) -> str:
+    """What a video's frames are stored under: its content's identity, and any `reading`."""
+    with blaming_the_video(url):
+        return "-".join(filter(None, [content_identity(url), (info or probe(url)).reading]))
 
 
 def display_of(url: str) -> Display:

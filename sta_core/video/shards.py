@@ -8,10 +8,11 @@ import numpy as np
 import polars as pl
 
 from sta_core.datasets.manifest import Video, videos_in, with_times
-from sta_core.errors import raise_bad_videos
+from sta_core.errors import BadVideo, raise_bad_videos
 from sta_core.store import files
 from sta_core.store.keys import content_identity, key_of, keyed_url
 from sta_core.video.archive import Archive
+from sta_core.video.decode import identity_of
 from sta_core.video.views import View
 
 FRAMES_VERSION = 1
@@ -91,11 +92,8 @@ def cut_shards(videos: pl.DataFrame, samples: pl.DataFrame, seconds: float) -> l
     rows = used.select("video", "url", "stamp").rows()
     changed = {name: url for name, url, stamp in rows if stamp != stamps[url]}
     with ThreadPoolExecutor() as pool:
-        for name, identity in zip(
-            changed, pool.map(content_identity, changed.values()), strict=True
-        ):
-            if identity != by_id[name].content_identity:
-                by_id[name] = replace(by_id[name], identity=identity)
+        for name, identity in zip(changed, pool.map(_identity, changed.values()), strict=True):
+            by_id[name] = replace(by_id[name], identity=identity)
     groups = (
         with_times(samples, by_id)
         .sort("video", "frame", "uid")
@@ -106,6 +104,13 @@ def cut_shards(videos: pl.DataFrame, samples: pl.DataFrame, seconds: float) -> l
         Shard(by_id[video], by_id[video].identity, uids, np.array(frames))
         for video, _, uids, frames in groups.iter_rows()
     ]
+
+
+def _identity(url: str) -> str:
+    try:
+        return identity_of(url)
+    except BadVideo:  # The frames stage will say why.
+        return content_identity(url)
 
 
 def batches(count: int, size: int) -> list[slice]:

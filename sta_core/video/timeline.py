@@ -30,7 +30,9 @@ from sta_core.video.container import (
 from sta_core.video.display import Display
 
 NEVER_REORDERED = ("vp8", "vp9", "av1")
-# With other codecs, such as MPEG-4 part 2, a packet may hold two pictures or none.
+# With other codecs, a packet may hold two pictures or none. MPEG-4 part 2 packs B-frames so, and
+# has a packet of a few bytes for a frame that it leaves out.
+UNCODED_MPEG4_BYTES = 16
 A_PICTURE_A_PACKET = (*NEVER_REORDERED, "h264", "hevc", "mpeg2video")
 # These containers stamp few packets or none. FFmpeg guesses the rest, and otherwise after a seek.
 GUESSED_STAMPS = ("mpeg", "mpegvideo", "h264", "hevc")
@@ -128,7 +130,7 @@ def _from_header(url: str, stream: VideoStream) -> Timeline | None:
     container, codec = container_of(stream), stream.codec_context.codec.canonical_name
     if "mp4" not in container.format.name or not stream.frames:
         return None
-    times, keys, size = [], [], container.size or 0
+    times, keys, size, smallest = [], [], container.size or 0, 2**31
     for number, entry in enumerate(stream.index_entries):
         if size > 0 and entry.pos + entry.size > size:
             raise damaged(url)
@@ -136,6 +138,7 @@ def _from_header(url: str, stream: VideoStream) -> Timeline | None:
             keys.append((number, entry.pos))
         if entry.size and not entry.is_discard:
             times.append(entry.timestamp)
+            smallest = min(smallest, entry.size)
     if not (times and keys):
         return None
     stamps, first = np.array(times), next(pictures_of(stream, packets_of(stream)), None)
@@ -147,7 +150,7 @@ def _from_header(url: str, stream: VideoStream) -> Timeline | None:
             raise damaged(url)
         ending.append(packet.pts or 0)
     is_whole = len(stamps) == stream.frames == len(stream.index_entries) and keys[0][0] == 0
-    if not (is_whole and first and first.pts is not None and _is_countable(stream)):
+    if not (is_whole and first and first.pts is not None and _is_countable(stream, smallest)):
         return None
     labels = stamps + (first.pts - stamps[0])
     # A stream copy that was cut short lacks B-frames at its end, and only the packets show it.
@@ -170,6 +173,7 @@ class _Packets(NamedTuple):
     is_shown: np.ndarray
     keys: list[Keyframe]
     is_broken: bool
+    smallest: int
 
 
 def _list_packets(url: str) -> _Packets:
@@ -179,7 +183,7 @@ def _list_packets(url: str) -> _Packets:
         for number, packet in enumerate(packets_of(stream)):
             is_broken = is_broken or packet.is_corrupt
             is_hidden = is_vp8 and not memoryview(packet)[0] & VP8_SHOW_FRAME
-            rows.append((packet.pts, packet.dts, not (packet.is_discard or is_hidden)))
+            rows.append((packet.pts, packet.dts, not (packet.is_discard or is_hidden), packet.size))
             stamps = tuple(stamp for stamp in (packet.pts, packet.dts) if stamp is not None)
             if packet.is_keyframe:
                 can_seek = packet.pos is not None and demuxer not in GUESSED_STAMPS
@@ -190,14 +194,14 @@ def _list_packets(url: str) -> _Packets:
         raise damaged(url)
     if not rows:
         raise BadVideo(f"{url} has no frames")
-    pts, dts, is_shown = np.array(rows, float).T
-    return _Packets(pts, dts, is_shown.astype(bool), keys, is_broken)
+    pts, dts, is_shown, sizes = np.array(rows, float).T
+    return _Packets(pts, dts, is_shown.astype(bool), keys, is_broken, int(sizes.min()))
 
 
 def _from_packets(stream: VideoStream, packets: _Packets) -> Timeline | None:
     """Frames are the packets in the order of their timestamps, if the first two bear that out."""
     pts, shown = packets.pts, np.flatnonzero(packets.is_shown)
-    if packets.is_broken or np.isnan(pts).any() or not _is_countable(stream):
+    if packets.is_broken or np.isnan(pts).any() or not _is_countable(stream, packets.smallest):
         return None
     order = shown[np.argsort(pts[shown], kind="stable")]
     labels = pts[order].astype(np.int64)
@@ -265,9 +269,12 @@ def _placed(keys: list[Keyframe], packet_of_frame: np.ndarray) -> list[Keyframe]
     )
 
 
-def _is_countable(stream: VideoStream) -> bool:
+def _is_countable(stream: VideoStream, smallest_packet: int) -> bool:
     codec = stream.codec_context.codec
     is_stamped = container_of(stream).format.name not in GUESSED_STAMPS
+    if codec.canonical_name == "mpeg4":
+        is_whole = smallest_packet > UNCODED_MPEG4_BYTES and not stream.codec_context.has_b_frames
+        return is_stamped and is_whole
     return is_stamped and (codec.intra_only or codec.canonical_name in A_PICTURE_A_PACKET)
 
 

@@ -44,13 +44,16 @@ def boxed(**changes):
     ("change", "action", "labels", "truths"),
     [
         ({"clip_uid": "c", "clip_frame": -3}, "clip frames ignored", 10, 10),
-        ({"frame": None}, "samples placed by their uid", 10, 10),
+        ({"frame": None}, "samples placed by their uid, or else at frame 0", 10, 10),
         (boxed(box=[-1, 2, 161, 40]), "boxes clipped to the frame", 10, 10),
         (boxed(box=[30.01, 2, 30, 40]), "boxes left out of training", 9, 10),
         (boxed(box=[900, 2, 990, 40]), "boxes left out of training", 9, 10),
         (boxed(time_to_contact=-0.1), "boxes left out of training", 9, 10),
         (boxed(box=[1, 2]), "malformed objects dropped", 9, 9),
-        (boxed(time_to_contact=float("nan")), "malformed objects dropped", 9, 9),
+        (boxed(time_to_contact=float("nan")), "boxes left out of training", 9, 10),
+        (boxed(time_to_contact=None), "boxes left out of training", 9, 10),
+        (boxed(box=[30, 2, 30, 40]), "boxes that STAformer will not train on", 10, 10),
+        (boxed(box=[1, 2, float("nan"), 40]), "malformed objects dropped", 9, 9),
         (boxed(verb_category_id=None), "malformed objects dropped", 9, 9),
         (boxed(noun_category_id=2), "malformed objects dropped", 9, 9),
     ],
@@ -67,6 +70,11 @@ def test_an_odd_row_is_mended_counted_and_named(
     assert manifest.named[action][0].startswith(f"fho_sta_{split}.json annotations.1: ")
     if truths == 10 and "objects" in change:
         assert list(manifest.ground_truth(split).row(1)[1:5]) == change["objects"][0]["box"]
+
+
+def test_a_uid_that_says_nothing_of_its_frame_is_still_kept(root):
+    write(root, "test", [("a", 3), ("a", 4), ("a", 5)], [{"uid": "abc", "frame": None}])
+    assert ingest_ego4d(str(root)).samples.row(0) == ("abc", "a", 0, "test")
 
 
 def test_only_training_samples_are_ever_dropped(root):

@@ -5,11 +5,14 @@ import json
 import os
 from pathlib import Path
 
+import polars as pl
 import pytest
 
-from sta_core.datasets.folder import ingest_videos, rescanned
+from sta_core.datasets.folder import ingest_videos, rescanned, with_current_identities
 from sta_core.datasets.manifest import Manifest
 from sta_core.errors import DiskFull, StaError
+from sta_core.store.keys import content_identity
+from sta_core.store.schemas import VIDEOS
 from sta_core.video import read_frames
 from tests.helpers import numbered_frames, numbers_of, write_video
 
@@ -31,15 +34,37 @@ def test_links_lead_to_each_video_once(tmp_path):
 def test_nothing_that_looks_like_a_video_is_left_out_in_silence(tmp_path):
     for name in ("a.mp4", "a.avi", "b.avi", ".old/c.mp4"):
         video(tmp_path / name)
-    for name in ("GL01.LRV", "d.mp4.part", "._a.mp4", "notes.txt", "photo.jpg"):
+    for name in ("GL01.LRV", "app.ts", "d.mp4.part", "._a.mp4", "notes.txt", "photo.jpg"):
         (tmp_path / name).write_text("x")
     for name, target in (("e.mp4", "gone"), ("f.mov", "f.mov"), ("disk", "/unmounted")):
         (tmp_path / name).symlink_to(target)
     manifest = ingest_videos(str(tmp_path))
     assert [Path(url).name for url in manifest.videos["url"]] == ["a.mp4", "b.avi"]
     named = {entry.split(": ")[0] for entry in manifest.named["files left out"]}
-    expected = ("a.avi", ".old/c.mp4", "GL01.LRV", "d.mp4.part", "e.mp4", "f.mov", "disk")
+    expected = ("a.avi", ".old/c.mp4", "GL01.LRV", "app.ts", "d.mp4.part", "e.mp4", "f.mov", "disk")
     assert named == {str(tmp_path / name) for name in expected}
+
+
+def test_labels_never_move_to_another_file_of_the_same_stem(tmp_path):
+    for name in ("a.mp4", "a.avi"):
+        video(tmp_path / name)
+    (labels := tmp_path / "labels.csv").write_text("video,frame\na.avi,2\n")
+    with pytest.raises(StaError, match=r"a\.avi, but .*a\.mp4 is read in its place"):
+        ingest_videos(str(tmp_path), labels=str(labels))
+
+
+def test_a_manifest_of_the_first_release_reuses_only_the_frames_of_plain_videos(tmp_path):
+    video(tmp_path / "videos/plain.mp4")
+    write_video(tmp_path / "videos/turned.mp4", numbered_frames(5), rotation=180)
+    (new := ingest_videos(str(tmp_path / "videos"))).save(out := str(tmp_path / "m"))
+    by_content = [content_identity(url) for url in new.videos["url"]]
+    VIDEOS.write(f"{out}/videos.parquet", new.videos.with_columns(identity=pl.Series(by_content)))
+    for _ in range(2):
+        plain, turned = with_current_identities(Manifest.load(out), out, str(tmp_path)).videos[
+            "identity"
+        ]
+        assert plain == by_content[0]
+        assert turned == new.videos["identity"][1] != by_content[1]
 
 
 @pytest.mark.parametrize("name", ["a::b.mp4", "zip::b.mp4", "c:d [1]*.mp4", "what?.mkv"])

@@ -156,7 +156,7 @@ def test_labels_under_other_headers_are_not_taken_for_none(ingest, header, row):
         StaError, match=f"lacks the columns .*noun, verb, ttc. It has: .*{header[:2]}"
     ):
         ingest(f"video,frame,{header}\ncafé,5,{row}")
-    assert ingest("video,frame\ncafé,5").splits() == {"test": 1}
+    assert ingest("video,frame,notes\ncafé,5,dim").splits() == {"test": 1}
 
 
 @pytest.mark.parametrize(
@@ -172,6 +172,7 @@ def test_other_units_are_suggested(tmp_path, cells, cause):
     (labels := tmp_path / "labels.csv").write_text(f"{HEADER}\na,1,train,{cells}")
     with pytest.raises(StaError, match=f"row 2: .*{cause}"):
         ingest_videos(video, labels=str(labels))
+    assert len(ingest_videos(video, labels=str(labels), trust_units=True).labels) == 1
 
 
 @pytest.fixture
@@ -204,7 +205,7 @@ def test_quotation_marks_that_are_closed_hold_text(narrate):
             ['café,1,"takes it, then', "café,1.5,lid", "café,2,pan"],
             "row 3: a quotation mark is not",
         ),
-        (['café,1,"takes it', 'café,1.5,a nail of 5"'], "row 3: a quotation mark is not"),
+        (['café,1,"takes it', 'day 1/kitchen,1.5,a nail of 5"'], "row 3: a quotation mark is not"),
         (['café,1,"takes it', *["café,1.5,lid"] * 20_000], "row 3: a quotation mark is not"),
         (["café,500,lid"], "row 3: time is 500 s, and the video ends at 2.0 s.* milliseconds"),
     ],

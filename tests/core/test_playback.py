@@ -124,7 +124,7 @@ def test_wide_pixels_are_stretched_before_they_are_turned(tmp_path, turns, size)
 
 def test_a_header_s_rotation_is_part_of_a_video_s_identity(tmp_path, monkeypatch):
     """In a long file, no sampled block need cover the header."""
-    monkeypatch.setattr("sta_core.datasets.sources.content_identity", lambda url: "same")
+    monkeypatch.setattr("sta_core.video.decode.content_identity", lambda url: "same")
     paths = [write_video(tmp_path / f"{n}.mp4", numbered_frames(3), rotation=n) for n in (0, 180)]
     assert len({ingest_videos(path).videos["identity"][0] for path in paths}) == 2
 

@@ -54,7 +54,7 @@ def hub(tmp_path):
             body = json.dumps({"id": "lab/vit", "sha": revision}).encode()
             if "/tree/" in self.path:
                 row = {"type": "file", "path": "model.safetensors", "size": 40, "oid": revision}
-                body = json.dumps([row]).encode()
+                body = json.dumps([row, row | {"path": "tokenizer.json"}]).encode()
             elif "/resolve/" in self.path:
                 body = revision.encode()
             elif self.path.endswith("_list.json"):
@@ -96,6 +96,16 @@ def test_after_doctor_a_model_needs_no_network_and_keeps_its_revision(hub):
     show = "print((model_folder({!r}) / 'model.safetensors').read_text())".format
     assert (python(show("lab/vit")), python(show(f"lab/vit@{OLD}"))) == (NEW, OLD)
     assert python(f"with using_revisions(['lab/vit@{OLD}']): {show('lab/vit')}") == OLD
+
+
+def test_a_model_that_another_program_cached_in_part_is_completed(hub, tmp_path):
+    model = tmp_path / "cache/models--lab--vit"
+    for path, text in ((f"snapshots/{OLD}/model.safetensors", OLD), ("refs/main", OLD)):
+        (model / path).parent.mkdir(parents=True)
+        (model / path).write_text(text)
+    hub.main = NEW
+    assert sta("doctor", *ONE_MODEL, **hub.variables).returncode == 0
+    assert (model / f"snapshots/{OLD}/tokenizer.json").read_text() == OLD
 
 
 def test_a_model_that_cannot_be_had_names_the_cause(hub, tmp_path):

@@ -55,13 +55,14 @@ def test_ingest_takes_every_odd_row_and_names_the_missing_video(job):
     assert job.ingested["samples"] == {"test": 7, "train": rehearsal.TRAIN_ROWS - 2, "val": 4}
     assert job.ingested["counts"] == {
         "clip frames ignored": 3,
-        "malformed objects dropped": 2,
+        "malformed objects dropped": 1,
         "repeated rows dropped": 1,
         "videos skipped as missing": 1,
         "narrations dropped": 2,
         "training samples dropped": 1,
         "samples moved to the nearest frame": 1,
-        "boxes left out of training": 3,
+        "boxes left out of training": 4,
+        "boxes that STAformer will not train on": 1,
         "boxes clipped to the frame": 1,
     }
     wide = Manifest.load(str(job.folder / "manifest")).videos.filter(video=rehearsal.WIDE)

@@ -6,14 +6,18 @@ from pathlib import Path
 
 import fsspec
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 
+from sta_core.affordances.database import read_database
+from sta_core.classes import Classes
 from sta_core.datasets.manifest import Manifest
 from sta_core.errors import StaError
 from sta_core.evaluation import check, evaluate
+from sta_core.fusion.listed import read_listed
 from sta_tasks.fusion import ShardSource
 from sta_tasks.jobs import Runner
-from tests.helpers import computed, inline
+from tests.helpers import computed, dump, inline, predictions_of
 
 AFTER_FUSION = {"fusion", "predictions", "metrics", "submission", "report"}
 
@@ -180,3 +184,21 @@ def test_only_many_samples_start_workers_to_be_fused(
     )
     result = inline("run", store, "fusion.nms_iou=0.3", manifest=tiny_demo.manifest)
     assert (computed(result), sent) == (AFTER_FUSION, elsewhere)
+
+
+def test_a_filtered_database_is_not_taken_for_its_original(library, tmp_path):
+    whole = predictions_of(library.run())
+    original = next(library.store.glob("database/*.parquet"))
+    pq.write_table(pq.read_table(original).slice(0, 1), filtered := tmp_path / "filtered.parquet")
+    assert read_database(str(filtered)).zones == 1
+    assert not predictions_of(library.run(f"affordances.database={filtered}")).equals(whole)
+    assert predictions_of(library.run()).equals(whole)
+
+
+def test_another_method_s_scores_are_scaled_alike_whichever_samples_are_asked_for(tmp_path):
+    guess = {"box": [1, 2, 3, 4], "noun_category_id": 0, "verb_category_id": 0}
+    scores = {"a": -2.0, "b": 2.0, "c": 6.0}
+    results = {uid: [guess | {"time_to_contact": 1.0, "score": s}] for uid, s in scores.items()}
+    file = dump(tmp_path / "s.json", {"results": results})
+    for uids, expected in ((["a", "b"], [0, 0.5]), (["c"], [1])):
+        assert read_listed(file, uids, Classes())["score"].to_list() == expected

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import resource
+import shutil
 import struct
 import subprocess
 import tracemalloc
@@ -45,6 +46,9 @@ def test_no_command_writes_over_what_it_or_its_manifest_reads(library, tiny_demo
             call(target)
         assert target.read_bytes() == before
 
+    film = inline("run", library.store, manifest=library.manifest, video="v0")["outputs"]["video"]
+    earlier = shutil.copy(film, library.videos / "film.mp4")
+    assert api.report(*TINY, video="v0", out=earlier, **own)["outputs"]["video"] == str(earlier)
     library.run(command="submit")
     assert api.submit(*TINY, out=other, **own)["outputs"]["submission"] == str(other)
     assert json.loads(other.read_text())["version"] == "1.0"
@@ -94,6 +98,7 @@ def test_gc_frees_a_disk_that_filled_up_during_a_run(library, monkeypatch):
         "http://SECRET123@127.0.0.1:9/a.yaml",
         "https://127.0.0.1:9/a.yaml?password=SECRET123",
         "https://127.0.0.1:9/a.yaml?x=1&api_key=SECRET123",
+        "http://me:p@SECRET123@127.0.0.1:9/a.yaml",
         "s3://bucket/a.yaml?AWSAccessKeyId=SECRET123",
     ],
 )
@@ -118,6 +123,8 @@ def zipped(path, text, method=zipfile.ZIP_DEFLATED, stated=None):
     [
         (b"{},", 10**7, {}, "mostly empty objects"),
         (b"[],", 10**7, {}, "mostly empty objects"),
+        (b"0,", 10**7, {}, "mostly bare values"),
+        (b" ", 2 * 10**8, {}, "far more than its size"),
         (b"{},", 10**5, {}, "too many faults"),
         (b" ", 2 * 10**8, {"stated": 100}, "not a readable ZIP"),
         (b" ", 10**6, {"stated": 100, "method": zipfile.ZIP_BZIP2}, "not compressed with deflate"),
