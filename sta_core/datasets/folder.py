@@ -136,6 +136,10 @@ def _find(source: str, left_out: dict[str, str]) -> Found:
         subject = f"{source} holds no videos ({', '.join(SUFFIXES)})"
         raise_faults(subject, [f"{url}: {cause}" for url, cause in left_out.items()])
         raise StaError(subject)
+    for video, own in list(found.items()):
+        # Neither of `a.avi` and `a.MTS` is a converted copy, so each keeps its ending in its id.
+        if len(own) > 1 and not own[0].url.lower().endswith(USUAL_SUFFIXES):
+            found |= {video + PurePosixPath(file.url).suffix: [file] for file in found.pop(video)}
     return found
 
 
@@ -201,6 +205,7 @@ def _rows(
     """A video is named by its path in the folder, with or without the extension."""
     rows = read_table(files.absolute(url), columns, faults, together=together)
     ids = {name: by_path(PurePosixPath(name.replace("\\", "/"))) for name in rows["video"].unique()}
+    ids |= {n: whole for n in ids if (whole := ids[n] + PurePosixPath(n).suffix) in found}
     for name in sorted(name for name in ids if ids[name] in found):
         # Two files may differ only in their endings, and just one of them is read.
         own = found[ids[name]][0].url

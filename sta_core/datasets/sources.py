@@ -72,11 +72,9 @@ def find_videos(
             left_out[file.url] = "it is hidden, or in a hidden folder"
         elif is_extracted(file.url):
             video = identify(path.parent) or PurePosixPath(folder).name
-            ranked[video].append((len(SUFFIXES), file))
+            ranked[video].append((2, file))
         elif (suffix := path.suffix.lower()) in SUFFIXES:
-            ranked[identify(path)].append(
-                (0 if suffix in USUAL_SUFFIXES else SUFFIXES.index(suffix), file)
-            )
+            ranked[identify(path)].append((suffix not in USUAL_SUFFIXES, file))
         elif suffix in UNFINISHED:
             left_out[file.url] = "its download has not finished"
         else:

@@ -45,6 +45,17 @@ def test_nothing_that_looks_like_a_video_is_left_out_in_silence(tmp_path):
     assert named == {str(tmp_path / name) for name in expected}
 
 
+def test_two_cameras_files_of_one_stem_are_both_read(tmp_path):
+    video(tmp_path / "camera.avi", 5)
+    video(tmp_path / "camera.ts", 7).rename(tmp_path / "camera.MTS")
+    (labels := tmp_path / "labels.csv").write_text("video,frame\ncamera.MTS,2\n")
+    manifest = ingest_videos(str(tmp_path), 1, labels=str(labels))
+    assert manifest.samples.select("video", "frame").rows() == [
+        ("camera.MTS", 2),
+        ("camera.avi", 4),
+    ]
+
+
 def test_labels_never_move_to_another_file_of_the_same_stem(tmp_path):
     for name in ("a.mp4", "a.avi"):
         video(tmp_path / name)
