@@ -169,7 +169,7 @@ def with_current_identities(manifest: Manifest, url: str, store: str) -> Manifes
 
     Its videos are probed once for each store. The datasets' own videos are all plain.
     """
-    if not manifest.origin or PROBE_RULES.items() <= VIDEOS.header(f"{url}/videos.parquet").items():
+    if not manifest.origin or VIDEOS.wrote(f"{url}/videos.parquet", **PROBE_RULES):
         return manifest
     rows, probes = manifest.videos, keyed_url(f"{store}/probes", url, suffix="")
     found = {video: [File(*file)] for video, *file in rows.select("video", "url", "stamp").rows()}

@@ -163,9 +163,9 @@ def _facts(file: File) -> dict[str, Any]:
 
 def _known(manifest: str | None) -> dict[File, dict[str, Any]]:
     """The first of a folder of frames says nothing of how many there are now."""
-    if not (manifest and VIDEOS.wrote(url := f"{files.absolute(manifest)}/videos.parquet")):
+    if not manifest:
         return {}
-    if not PROBE_RULES.items() <= VIDEOS.header(url).items():
+    if not VIDEOS.wrote(url := f"{files.absolute(manifest)}/videos.parquet", **PROBE_RULES):
         return {}
     rows = VIDEOS.read(url).iter_rows(named=True)
     return {File(row["url"], row["stamp"]): row for row in rows if not is_extracted(row["url"])}

@@ -131,9 +131,10 @@ class Table:
 
         return patiently(once)
 
-    def wrote(self, url: str) -> bool:
+    def wrote(self, url: str, **facts: Any) -> bool:
+        """Whether such a table is there, with these `facts` in its header."""
         try:
-            return self.header(url).get("table") == self.name
+            return {"table": self.name, **facts}.items() <= self.header(url).items()
         except Outage:
             raise
         except StaError:

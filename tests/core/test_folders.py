@@ -4,6 +4,7 @@ import errno
 import json
 import os
 from pathlib import Path
+from unittest.mock import Mock
 
 import polars as pl
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from sta_core.datasets.folder import ingest_videos, rescanned, with_current_identities
 from sta_core.datasets.manifest import Manifest
 from sta_core.errors import DiskFull, StaError
+from sta_core.store import files
 from sta_core.store.keys import content_identity
 from sta_core.store.schemas import VIDEOS
 from sta_core.video import read_frames
@@ -112,6 +114,16 @@ def test_a_manifest_stays_whole_wherever_its_replacement_stops(tmp_path, monkeyp
         old.save(out)
         assert sorted(os.listdir(out)) == clean
     assert set(outcomes) == {(1, 1), (2, 2)}
+
+
+def test_a_run_opens_a_first_manifest_whose_tables_are_still_staged(tmp_path, monkeypatch):
+    new, out = ingest_videos(str(video(tmp_path / "a.mp4"))), str(tmp_path / "manifest")
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "move", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            new.save(out)
+    opened = with_current_identities(Manifest.load(out), out, str(tmp_path / "store"))
+    assert opened.videos.equals(new.videos)
 
 
 def test_a_manifest_does_not_replace_a_table_that_it_was_made_from(tmp_path):
