@@ -12,7 +12,7 @@ from sta_core.credentials import redacted
 from sta_core.datasets.folder import rescanned, with_current_identities
 from sta_core.datasets.manifest import Manifest
 from sta_core.errors import BadVideos, DiskFull, StaError, raise_bad_videos
-from sta_core.hardware import describe_device
+from sta_core.hardware import announce_device
 from sta_core.names import METRIC_NAMES
 from sta_core.settings.loading import load_settings
 from sta_core.settings.pipeline import Settings
@@ -70,8 +70,15 @@ def perform(request: Request, runner: Runner, recover: bool = True) -> dict[str,
     store, layers, used = request["store"], tuple(request["settings"]), runner.used
     settings, skipped = load_settings(*layers), dict[str, str]()
     with _recording(request, settings, runner) as recorder:
-        space, device = None, _Device(request, settings, recorder)
-        runner.before_work = device.announce
+        space, device = None, ""
+
+        def announce_once() -> None:
+            nonlocal device
+            if not device:
+                device = _announce(request, settings)
+                recorder.note(device=device)
+
+        runner.before_work = announce_once
         if url := request.get("manifest"):
             manifest = Manifest.load(url)
             if settings.rescan:
@@ -106,25 +113,15 @@ def perform(request: Request, runner: Runner, recover: bool = True) -> dict[str,
             for variant, scores in result.get("metrics", {}).items()
         }
         recorder.note(outputs=dict(result.get("outputs", {})), metrics=metrics)
-    about = {"stages": runner.tallies(), "run": recorder.id, "device": device.name}
+    about = {"stages": runner.tallies(), "run": recorder.id, "device": device or NOTHING_COMPUTED}
     return {**about, "missing": skipped, **result}
 
 
-class _Device:
-    """Finds where a request's models will run, once it has work, and says so."""
-
-    def __init__(self, request: Request, settings: Settings, recorder: Recorder) -> None:
-        self._command, self._settings, self._recorder = request["command"], settings, recorder
-        self._is_conversion = self._command == "import" and not request.get("manifest")
-        self.name = NOTHING_COMPUTED
-
-    def announce(self) -> None:
-        if self.name == NOTHING_COMPUTED:
-            address = self._settings.cluster.address * (self._command not in ("train", "demo"))
-            choice = "cpu" if self._is_conversion else self._settings.device
-            self.name = f"the workers of {address}" if address else describe_device(choice)
-            self._recorder.note(device=self.name)
-            log.info("Device: %s", self.name)
+def _announce(request: Request, settings: Settings) -> str:
+    command = request["command"]
+    is_conversion = command == "import" and not request.get("manifest")
+    scheduler = "" if command in ("train", "demo") else settings.cluster.address
+    return announce_device("cpu" if is_conversion else settings.device, scheduler)
 
 
 @contextmanager

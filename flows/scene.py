@@ -1,12 +1,11 @@
 """Scene search as Python calls. Each returns what its command prints with `--json`."""
 
-import logging
 import os
 from collections.abc import Sequence
 from typing import Any
 
 from sta_core.errors import StaError
-from sta_core.hardware import describe_device
+from sta_core.hardware import announce_device
 from sta_core.report.pictures import png
 from sta_core.scenes import accuracy
 from sta_core.scenes.heatmaps import draw_hits
@@ -19,8 +18,6 @@ from sta_flows.outputs import Url, check_suffix
 from sta_flows.scene_build import build_scene
 from sta_tasks.jobs import Runner
 
-log = logging.getLogger(__name__)
-
 
 def build(
     video: Url, *settings: str, out: Url, store: Url = "sta-store", manifest: Url | None = None
@@ -30,7 +27,7 @@ def build(
     places = files.absolute(out), files.absolute(manifest) if manifest else ""
     # In this process: one video's stages wait for each other, and the field trains on all cores.
     runner, loaded = Runner(), load_settings(*settings)
-    log.info("Device: %s", device := describe_device(loaded.device))
+    device = announce_device(loaded.device)
     result = build_scene(files.absolute(store), source, loaded, runner, *places)
     return {"stages": runner.tallies(), "device": device, **result}
 
@@ -100,5 +97,5 @@ def _settings(layers: tuple[str, ...]) -> Settings:
         if key != "device" and not key.startswith("scene.search."):
             raise StaError(f"{key} is settled when a scene is built. A search takes scene.search.*")
     settings = load_settings(*layers)
-    log.info("Device: %s", describe_device(settings.device))
+    announce_device(settings.device)
     return settings

@@ -1,6 +1,5 @@
 """One stage on one file, in this process. They need no manifest and no training."""
 
-import logging
 from collections.abc import Iterator
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,7 +11,7 @@ import polars as pl
 from sta_core import limits
 from sta_core.datasets.manifest import Manifest, Video
 from sta_core.errors import StaError
-from sta_core.hardware import describe_device
+from sta_core.hardware import announce_device
 from sta_core.report import pictures
 from sta_core.settings.loading import load_settings, stated_keys
 from sta_core.store import files
@@ -25,7 +24,6 @@ from sta_flows.outputs import Url, check_suffix, protect_inputs
 from sta_tasks.requirements import find_detector, find_siamese
 from sta_tasks.workspace import Workspace
 
-log = logging.getLogger(__name__)
 IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 MOST_DRAWN_FRAMES, MOST_DRAWN_ZONES = 24, 60
 
@@ -101,7 +99,7 @@ def _workspace(store: Url, layers: tuple[str, ...], file: Url, out: Url | None) 
     check_suffix(out, ".png")
     protect_inputs(out, layers, file)
     empty, settings = Manifest(VIDEOS.frame(), SAMPLES.frame()), load_settings(*layers)
-    log.info("Device: %s", describe_device(settings.device))
+    announce_device(settings.device)
     return Workspace(files.absolute(store), "", empty, settings, layers)
 
 

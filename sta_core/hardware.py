@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from glob import glob
 
 from sta_core.errors import SharedFault
 
+log = logging.getLogger(__name__)
 NVIDIA_DEVICES = "/dev/nvidia[0-9]*"
 # PyTorch's ROCm builds offer these GPUs as `cuda` too.
 AMD_DEVICE = "/dev/kfd"
@@ -19,6 +21,13 @@ QUERY_SECONDS = 30
 def usable_cores() -> int:
     """Slurm and taskset grant some of a machine's cores, and `os.cpu_count` counts them all."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def announce_device(choice: str, scheduler: str = "") -> str:
+    """Say where the models will run: here, or on the workers of another `scheduler`."""
+    device = f"the workers of {scheduler}" if scheduler else describe_device(choice)
+    log.info("Device: %s", device)
+    return device
 
 
 def describe_device(choice: str) -> str:

@@ -41,24 +41,24 @@ def _csv_cells(data: bytes, layout: Layout, faults: list[str]) -> pl.DataFrame:
     except UnicodeDecodeError as error:
         raise StaError(f"{layout.url} is not UTF-8 text. Save it as CSV UTF-8.") from error
     _check_length(layout.url, max(text.count("\n"), text.count("\r")))
+    lines = io.StringIO(text, newline="").readlines()
     # The header is the early row that names most of the columns, under any delimiter.
-    early = [line[: 2**16] for line in islice(io.StringIO(text, newline=""), HEADER_WITHIN_ROWS)]
+    early = [line[: 2**16] for line in lines[:HEADER_WITHIN_ROWS]]
 
     def fit(delimiter: str) -> tuple[int, int]:
         rows = (next(_reader([line], delimiter)) for line in early)
         return max(((len(layout.places(row)), len(row)) for row in rows), default=(0, 0))
 
     delimiter = max(DELIMITERS, key=fit)
-    return _below_header(lambda: _csv_rows(layout.url, text, delimiter), layout, faults)
+    return _below_header(lambda: _csv_rows(layout.url, lines, delimiter), layout, faults)
 
 
 def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
-def _csv_rows(url: str, text: str, delimiter: str) -> Iterator[Row]:
+def _csv_rows(url: str, lines: list[str], delimiter: str) -> Iterator[Row]:
     """A quotation mark that is never closed would swallow the rows that follow it."""
-    lines = io.StringIO(text, newline="").readlines()
     reader, start, number = _reader(lines, delimiter), 0, 1
     try:
         for row in reader:

@@ -203,7 +203,7 @@ def _sound_entries(rows: list[Any], where: str, odd: OddRows) -> Iterator[tuple[
 
 
 def labelled_classes(url: str, own: Annotations) -> Classes:
-    """The classes that predictions for the file at `url` may use. None, if that is unknown.
+    """The classes that predictions for the file at `url` may use. Empty, if that is unknown.
 
     An unlabelled file goes by a labelled one beside it, since it may list an older version's.
     """

@@ -1,15 +1,13 @@
 """Hold parsed JSON and pickles to a declared shape."""
 
-import codecs
 from functools import cache
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
-from sta_core import limits
-from sta_core.errors import StaError, invalid
-from sta_core.store.files import read_bytes
+from sta_core.errors import invalid
+from sta_core.store.files import read_json
 
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Index = Annotated[int, Field(ge=0, lt=2**31)]
@@ -37,10 +35,7 @@ def valid_rows(kind: Any, rows: list[Any], where: str, faults: list[str]) -> dic
 
 def read_loose_json(url: str) -> Any:
     """Python writes NaN into JSON, and the datasets' files were written by Python."""
-    try:
-        return from_json(read_bytes(url, limits.JSON_BYTES).removeprefix(codecs.BOM_UTF8))
-    except ValueError as error:
-        raise StaError(f"{url} is not valid UTF-8 JSON: {error}") from error
+    return read_json(url, from_json)
 
 
 def _described(fault: Any) -> str:

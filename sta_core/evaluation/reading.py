@@ -12,11 +12,7 @@ import polars as pl
 
 from sta_core import limits
 from sta_core.errors import StaError, raise_faults
-from sta_core.evaluation.submission import (
-    CHALLENGE,
-    Census,
-    submission_text,
-)
+from sta_core.evaluation.submission import CHALLENGE, Census, submission_text
 from sta_core.evaluation.well_formed import FIELDS, MAX_ID, read_well_formed
 from sta_core.store.schemas import PREDICTIONS
 

@@ -246,10 +246,11 @@ def remove(url: str) -> None:
     request("remove", url, remove_file)
 
 
-def read_json(url: str) -> Any:
+def read_json(url: str, parse: Callable[[bytes], Any] = orjson.loads) -> Any:
+    data = read_bytes(url, limits.JSON_BYTES).removeprefix(codecs.BOM_UTF8)
     try:
-        return orjson.loads(read_bytes(url, limits.JSON_BYTES).removeprefix(codecs.BOM_UTF8))
-    except orjson.JSONDecodeError as error:
+        return parse(data)
+    except ValueError as error:
         raise StaError(f"{url} is not valid UTF-8 JSON: {error}") from error
 
 

@@ -78,8 +78,9 @@ class Archive:
 def extract(archives: Sequence[Archive]) -> None:
     """Fill archives of one video in one pass. Each appears at its last frame."""
     video = archives[0].video
-    _check_unchanged(video)
-    encode = _Encoder(display_of(video.url))
+    display = display_of(video.url)
+    _check_unchanged(video, display)
+    encode = _Encoder(display)
     wanted = np.concatenate([archive.frames for archive in archives])
     owners = np.repeat(np.arange(len(archives)), [len(archive.frames) for archive in archives])
     order = np.argsort(wanted, kind="stable")
@@ -105,24 +106,26 @@ class _Encoder:
         self._converter = cache(partial(Converter, display, "bgr24"))
 
     def __call__(self, frame: av.VideoFrame, forms: set[Form]) -> dict[Form, bytes]:
-        converted, jpegs = cache(lambda shape: self._converter(shape)(frame)), {}
+        converted, jpegs = {}, {}
         for form in forms:
             shape, quality, as_official = form
-            pixels = converted(None if as_official else shape)
+            size = None if as_official else shape
+            if size not in converted:
+                converted[size] = self._converter(size)(frame)
+            pixels = converted[size]
             if pixels.shape[:2] != shape:
                 pixels = cv2.resize(pixels, shape[::-1], interpolation=cv2.INTER_AREA)
-            jpegs[form] = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])[
-                1
-            ].tobytes()
+            _, jpeg = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])
+            jpegs[form] = jpeg.tobytes()
         return jpegs
 
 
-def _check_unchanged(video: Video) -> None:
+def _check_unchanged(video: Video, display: Display) -> None:
     info = probe(video.url)
     end = info.times[-1] if info.times else (info.frames - 1) / info.fps
     drift = abs(end - video.clock.seconds(np.array(video.frames - 1))) * info.fps
     # A manifest may give non-square pixels as they are stored, with boxes to match.
-    sizes = (info.width, info.height), display_of(video.url).stored_size
+    sizes = (info.width, info.height), display.stored_size
     if video.file_size not in sizes or info.frames != video.frames or drift > MOST_DRIFT:
         raise BadVideo(
             f"{video.url} has another size, length or rate than when it was ingested. "

@@ -30,10 +30,10 @@ from sta_core.video.container import (
 from sta_core.video.display import Display
 
 NEVER_REORDERED = ("vp8", "vp9", "av1")
-# With other codecs, a packet may hold two pictures or none. MPEG-4 part 2 packs B-frames so, and
-# has a packet of a few bytes for a frame that it leaves out.
-UNCODED_MPEG4_BYTES = 16
+# With other codecs, a packet may hold two pictures or none. MPEG-4 part 2 packs B-frames so.
 A_PICTURE_A_PACKET = (*NEVER_REORDERED, "h264", "hevc", "mpeg2video")
+# MPEG-4 part 2 has a packet of a few bytes for a frame that it leaves out.
+UNCODED_MPEG4_BYTES = 16
 # These containers stamp few packets or none. FFmpeg guesses the rest, and otherwise after a seek.
 GUESSED_STAMPS = ("mpeg", "mpegvideo", "h264", "hevc")
 VP8_SHOW_FRAME = 0x10
