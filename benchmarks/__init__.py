@@ -1,1 +1,1 @@
-"""`python -m benchmarks NAME`. A `speedup` is a baseline's time over ours, in one run."""
+"""`python -m benchmarks NAME` runs a speed benchmark or an accuracy study."""

@@ -5,34 +5,26 @@ import sys
 from importlib import import_module
 from typing import Any
 
-NAMES = (
-    "commands",
-    "starts",
-    "predict",
-    "step",
-    "frames",
-    "ingest",
-    "memory",
-    "zones",
-    "affordances",
-    "hands",
-    "evaluate",
-    "fusion",
+SPEED = (
+    *("commands", "starts", "predict", "step", "frames", "ingest", "memory", "zones"),
+    *("affordances", "evaluate", "fusion"),
 )
-# These train on the generated world for hours, so `all` leaves them out.
-STUDIES = ("ablation", "light", "modules", "decoding", "scene", "operations")
+# These take hours, so `all` leaves them out.
+LONG = ("scene", "operations")
+ACCURACY = ("hands", "ablation", "light", "modules", "decoding")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("name", choices=[*NAMES, *STUDIES, "all"])
+    parser.add_argument("name", choices=[*SPEED, *LONG, *ACCURACY, "all"])
     parser.add_argument("cases", nargs="*", help="for a benchmark that offers a choice")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     arguments = parser.parse_args()
     if arguments.name == "all":
-        result = {name: _apart(name) for name in NAMES}
+        result = {name: _apart(name) for name in SPEED}
     else:
-        result = import_module(f"benchmarks.{arguments.name}").run(*arguments.cases)
+        kind = "accuracy" if arguments.name in ACCURACY else "speed"
+        result = import_module(f"benchmarks.{kind}.{arguments.name}").run(*arguments.cases)
     print(json.dumps(result, indent=None if arguments.json else 2))
 
 

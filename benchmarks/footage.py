@@ -21,7 +21,7 @@ def one_minute(height: int = 1080) -> Path:
     FOLDER.mkdir(exist_ok=True)
     with av.open(partial := path.with_suffix(".partial"), "w", format="mp4") as output:
         stream = output.add_stream("libvpx-vp9", rate=FPS, options=VP9)
-        stream.width, stream.height = size = height * 16 // 9, height
+        stream.cctx.width, stream.cctx.height = size = height * 16 // 9, height
         for clip in clips:
             with av.open(clip) as source:
                 for frame in source.decode(video=0):

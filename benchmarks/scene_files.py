@@ -94,7 +94,7 @@ def stand_ins(footage: Footage) -> Iterator[None]:
     with patch.multiple(
         encoders,
         load_sam=lambda *_: KnownMasks(footage),
-        load_joint=lambda *_: Colours(),
+        load_dual_encoder=lambda *_: Colours(),
         load_clap=lambda *_: Pitches(),
     ):
         yield

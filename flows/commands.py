@@ -4,9 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any, NotRequired
-
-from typing_extensions import TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from sta_core.credentials import redacted
 from sta_core.datasets.folder import rescanned, with_current_identities
@@ -94,7 +92,7 @@ def perform(request: Request, runner: Runner, recover: bool = True) -> dict[str,
             try:
                 result = _dispatch(request, settings, runner, space)
                 break
-            except (Outage, DiskFull):
+            except Outage, DiskFull:
                 raise
             except StaError as error:
                 if not recover:

@@ -52,7 +52,9 @@ def zones(
         members = [archive.frames[labels == zone] for zone in range(labels.max() + 1)]
         if out:
             largest = sorted(np.argsort(-np.bincount(labels), kind="stable")[:MOST_DRAWN_ZONES])
-            rows = [_draw_zone(archive, zone, members[zone], labels == zone) for zone in largest]
+            rows = [
+                _draw_zone(archive, int(zone), members[zone], labels == zone) for zone in largest
+            ]
             files.write_bytes(files.absolute(out), pictures.png(np.vstack(rows)))
     return {"zones": [{"frames": frames.tolist()} for frames in members], **_outputs(out)}
 

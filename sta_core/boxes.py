@@ -42,9 +42,7 @@ def area(boxes: Tensor) -> Tensor:
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
-def survivors(
-    boxes: Tensor, present: Tensor, threshold: float, kinds: Tensor | None = None
-) -> Tensor:
+def nms(boxes: Tensor, present: Tensor, threshold: float, kinds: Tensor | None = None) -> Tensor:
     """Greedy NMS of [..., N, 4] boxes that are sorted best first. Only equal `kinds` compete.
 
     A box survives if no better survivor overlaps it. Each round of that rule settles one more link

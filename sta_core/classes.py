@@ -15,11 +15,11 @@ class Classes:
     verbs: tuple[str, ...] = ()
 
     @classmethod
-    def from_lists(cls, lists: dict[str, list[str]]) -> "Classes":
+    def from_lists(cls, lists: dict[str, list[str]]) -> Classes:
         return cls(tuple(lists["nouns"]), tuple(lists["verbs"]))
 
     @classmethod
-    def numbered(cls, nouns: int, verbs: int) -> "Classes":
+    def numbered(cls, nouns: int, verbs: int) -> Classes:
         """For weights that say only how many classes they have. They match any names."""
         return cls(*(tuple(f"#{index}" for index in range(count)) for count in (nouns, verbs)))
 
@@ -30,7 +30,7 @@ class Classes:
     def counts(self) -> tuple[int, int]:
         return len(self.nouns), len(self.verbs)
 
-    def difference(self, other: "Classes") -> str | None:
+    def difference(self, other: Classes) -> str | None:
         """The first disagreement, in words."""
         kinds = (("noun", self.nouns, other.nouns), ("verb", self.verbs, other.verbs))
         for kind, ours, theirs in kinds:

@@ -3,18 +3,17 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from sta_core.credentials import holds_credentials, redacted
 
 FAULTS_SHOWN = 50
-E = TypeVar("E", bound="StaError")
 # Control characters but the line break, and those that reverse the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class StaError(Exception):
-    """Its message names the cause and, where there is one, the cure."""
+    """Its message names the cause and, where there is one, the hint."""
 
     def __init__(self, message: str) -> None:
         super().__init__(redacted(message))
@@ -100,7 +99,7 @@ def invalid(subject: str, error: _ValidationError) -> StaError:
     )
 
 
-def _listing(subject: str, faults: Sequence[str], kind: type[E]) -> E:
+def _listing[E: "StaError"](subject: str, faults: Sequence[str], kind: type[E]) -> E:
     lines = [f"{subject}:", *faults[:FAULTS_SHOWN]]
     if len(faults) > FAULTS_SHOWN:
         lines.append(f"and {len(faults) - FAULTS_SHOWN} more; --json lists them all")

@@ -73,7 +73,7 @@ def _nvidia_gpus() -> str:
         listed = subprocess.run(query, capture_output=True, text=True, timeout=QUERY_SECONDS)
         if listed.returncode == 0 and listed.stdout.strip():
             return listed.stdout.splitlines()[0].replace(", ", ", driver ")
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError, subprocess.TimeoutExpired:
         pass
     return next((path for path in glob(NVIDIA_DEVICES) if os.access(path, os.R_OK | os.W_OK)), "")
 

@@ -8,7 +8,7 @@ from tqdm import tqdm
 LOG_INTERVAL_SECONDS = 20.0
 
 
-def progress(label: str, total: int, unit: str, hidden: bool = False) -> "tqdm[Any]":
+def progress(label: str, total: int, unit: str, hidden: bool = False) -> tqdm[Any]:
     # A log file gets an occasional line, and nothing from a short stage.
     interval = 0.2 if sys.stderr.isatty() else LOG_INTERVAL_SECONDS
     return tqdm(

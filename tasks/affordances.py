@@ -107,9 +107,9 @@ def prior_jobs(
 
 def _embed(encoder: Encoder, clips: Clips, device: str, url: str) -> None:
     from sta_core.affordances.descriptors import embed_samples
-    from sta_core.affordances.encoders import load_joint
+    from sta_core.affordances.encoders import load_dual_encoder
 
-    vectors = embed_samples(load_joint(encoder, device), clips)
+    vectors = embed_samples(load_dual_encoder(encoder, device), clips)
     EMBEDDINGS.write(url, {"uid": clips.shard.uids, "embedding": vectors})
 
 
@@ -123,19 +123,21 @@ def _describe(
     url: str,
 ) -> None:
     from sta_core.affordances.descriptors import describe_zones
-    from sta_core.affordances.encoders import load_joint
+    from sta_core.affordances.encoders import load_dual_encoder
 
     tables = ZONES.read(zones), EMBEDDINGS.read_all(embeddings)
 
     def thumbnail(frame: int) -> bytes:
         return jpeg(archive.read(np.array(frame)), THUMBNAIL_WIDTH, archive.video.extent)
 
-    rows = describe_zones(load_joint(encoder, device), moments, *tables, archive.video, thumbnail)
+    rows = describe_zones(
+        load_dual_encoder(encoder, device), moments, *tables, archive.video, thumbnail
+    )
     DATABASE.write(url, rows)
 
 
 @lru_cache(maxsize=1)
-def _memory(database: Database, device: str) -> "Memory":
+def _memory(database: Database, device: str) -> Memory:
     from sta_core.affordances.memory import COLUMNS, Memory
 
     with blaming_no_video():

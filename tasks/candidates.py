@@ -11,7 +11,7 @@ import polars as pl
 
 from sta_core import limits
 from sta_core.fusion.ensemble import merge
-from sta_core.fusion.listed import read_listed
+from sta_core.fusion.external import read_external
 from sta_core.settings.candidates import CandidateSettings
 from sta_core.settings.models import StaformerSettings
 from sta_core.settings.pipeline import Settings
@@ -77,7 +77,7 @@ def listing_job(space: Workspace, shards: list[Shard]) -> Job:
     ]
 
     def work() -> None:
-        listed = read_listed(source, [uid for shard in shards for uid in shard.uids], classes)
+        listed = read_external(source, [uid for shard in shards for uid in shard.uids], classes)
         places = {uid: place for place, shard in enumerate(shards) for uid in shard.uids}
         placed = listed.with_columns(
             shard=listed["uid"].replace_strict(places, return_dtype=pl.Int64)
@@ -90,7 +90,7 @@ def listing_job(space: Workspace, shards: list[Shard]) -> Job:
 
 
 def write_candidates(
-    model: "Staformer",
+    model: Staformer,
     views: Views,
     urls: list[str],
     settings: CandidateSettings,
@@ -100,7 +100,7 @@ def write_candidates(
     from sta_core.staformer.columns import shard_columns
     from sta_core.staformer.inference import find_candidates
 
-    def write(url: str, view: tuple[Clips, Clips], found: "Candidates") -> None:
+    def write(url: str, view: tuple[Clips, Clips], found: Candidates) -> None:
         CANDIDATES.write(url, shard_columns(found, view[0], mirror))
 
     with ThreadPoolExecutor(1) as writer:

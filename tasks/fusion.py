@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from sta_core.fusion.external import fuse_external
 from sta_core.fusion.fuse import Context, fuse
-from sta_core.fusion.listed import fuse_listed
 from sta_core.settings.pipeline import FusionSettings
 from sta_core.store.keys import key_of, keyed_url
 from sta_core.store.schemas import CANDIDATES, HOTSPOTS, PREDICTIONS, PRIORS
@@ -60,14 +60,14 @@ class Sources:
     def uids(self) -> list[str]:
         return [uid for shard in self.shards for uid in shard.uids]
 
-    def only(self, places: list[int]) -> "Sources":
+    def only(self, places: list[int]) -> Sources:
         stages = {name: items for name, items in vars(self).items() if isinstance(items, list)}
         chosen: dict[str, Any] = {
             name: [items[p] for p in places] for name, items in stages.items()
         }
         return replace(self, **chosen)
 
-    def ablations(self) -> dict[str, "Sources"]:
+    def ablations(self) -> dict[str, Sources]:
         variants = {"model": replace(self, priors=None, hotspots=None)}
         if self.priors:
             variants["affordances"] = replace(self, hotspots=None)
@@ -98,7 +98,7 @@ def fusion_jobs(space: Workspace, variants: Sequence[Sources]) -> list[Job]:
     work, jobs = partial(_work, lift, settings), []
     for index, shard in enumerate(first.shards):
         inputs = ([job and job.key for job in sources.jobs_of(index)] for sources in variants)
-        urls = tuple(map(partial(keyed_url, f"{space.store}/fusion"), keys, inputs))
+        urls = tuple(map(partial(keyed_url, f"{space.store}/fusion"), keys, inputs, strict=True))
         own = {url: sources.source_of(index) for url, sources in zip(urls, variants, strict=True)}
         missing = partial(work_on_missing, work, list(own.values()), tuple(own))
         jobs.append(Job(urls, missing, shard.video.video, len(shard.uids) * len(own)))
@@ -115,6 +115,6 @@ def _settings_read(settings: FusionSettings, sources: Sources) -> dict[str, Any]
 def _work(
     lift: np.ndarray | None, settings: FusionSettings, sources: list[ShardSource], urls: list[str]
 ) -> None:
-    candidates, decode = sources[0].read_candidates(), fuse_listed if sources[0].listed else fuse
+    candidates, decode = sources[0].read_candidates(), fuse_external if sources[0].listed else fuse
     for source, url in zip(sources, urls, strict=True):
         PREDICTIONS.write(url, decode(candidates, source.read_context(lift), settings))

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from sta_core.errors import BadVideo, SharedFault, StaError, raise_bad_videos, raise_faults
 from sta_core.progress import progress
-from sta_core.store.faults import Outage, patiently
+from sta_core.store.faults import Outage, with_retries
 from sta_core.store.keys import key_in, keyed_url
 from sta_core.store.ledger import Ledger
 from sta_core.store.runs import Failure, Recorder
@@ -100,8 +100,8 @@ def attempt(jobs: Sequence[Job]) -> Outcome:
     started, cpu_started, causes = time.perf_counter(), time.process_time(), {}
     for place, job in enumerate(jobs):
         try:
-            patiently(job.work)
-        except (Outage, SharedFault):
+            with_retries(job.work)
+        except Outage, SharedFault:
             raise
         except StaError as error:
             causes[place] = Cause(str(error), isinstance(error, BadVideo) and bool(job.label))

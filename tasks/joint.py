@@ -3,16 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate, groupby
-from typing import TypeVar
 
 from sta_core.store import files
 from sta_core.video.shards import Shard
 from sta_tasks.jobs import Job
 
-T = TypeVar("T")
 
-
-def joint_jobs(
+def joint_jobs[T](
     shards: Sequence[Shard],
     inputs: Sequence[T],
     urls: Sequence[str],
@@ -39,7 +36,7 @@ def joint_jobs(
     return [job_of(list(places)) for _, places in groups]
 
 
-def work_on_missing(
+def work_on_missing[T](
     work: Callable[[list[T], list[str]], None], inputs: list[T], urls: tuple[str, ...]
 ) -> None:
     if places := [place for place, url in enumerate(urls) if not files.exists(url)]:

@@ -4,7 +4,7 @@ import logging
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from sta_core import limits
 from sta_core.affordances.database import Database, read_database
@@ -35,7 +35,6 @@ from sta_core.video.views import View
 from sta_tasks.workspace import Workspace
 
 log = logging.getLogger(__name__)
-S = TypeVar("S")
 
 
 def require_all(*finders: Callable[[], Any]) -> list[Any]:
@@ -234,7 +233,7 @@ def _chosen(setting: str, folder: str) -> str | None:
     return files.absolute(setting) if setting else latest(folder)
 
 
-def _trained(
+def _trained[S](
     space: Workspace, name: str, section: str, kind: type[S], way_round: str = ""
 ) -> Weights[S]:
     url = _chosen(getattr(space.settings.weights, name), f"{space.store}/weights/{name}")

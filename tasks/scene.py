@@ -130,6 +130,6 @@ def _embed(
     from sta_core.scenes import encoders
     from sta_core.scenes.crops import embed_masklets
 
-    model, found = encoders.load_joint(encoder, device), MASKLETS.read(masklets)
+    model, found = encoders.load_dual_encoder(encoder, device), MASKLETS.read(masklets)
     rows, width = embed_masklets(model, archive, found, encoder.settings)
     REGIONS.write(url, rows, {"width": width})

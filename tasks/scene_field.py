@@ -53,7 +53,7 @@ def shape_at(site: Site, size: int) -> tuple[int, int]:
 def field_job(views: Views) -> Job:
     site, settings = views.site, views.site.settings.scene.field
 
-    def build() -> "nn.Module":
+    def build() -> nn.Module:
         from sta_core.scenes.field import Field
         from sta_core.scenes.fitting import Colours
 
@@ -72,7 +72,7 @@ def field_job(views: Views) -> Job:
 def features_job(views: Views, field: Job, embeddings: list[Job]) -> Job:
     site, settings = views.site, views.site.settings.scene.features
 
-    def build() -> "nn.Module":
+    def build() -> nn.Module:
         from sta_core.scenes.features import Distillation
         from sta_core.training.checkpoints import restore
 
@@ -113,7 +113,7 @@ def index_job(views: Views, field: Job, features: Job) -> Job:
     return keyed_job(f"{site.folder}/index", (VERSION, settings, features.key, views.posed), work)
 
 
-def _empty_field(url: str) -> "Field":
+def _empty_field(url: str) -> Field:
     from sta_core.scenes.field import Field
 
     weights = read_weights(url, FIELD, FieldSettings)
@@ -125,23 +125,32 @@ def _training_job(
     name: str,
     settings: FieldSettings | FeatureSettings,
     inputs: tuple[Any, ...],
-    build: Callable[[], "nn.Module"],
+    build: Callable[[], nn.Module],
 ) -> Job:
     """What `build` gives holds the training data, and under `name` the model to keep."""
     run = site.settings
 
-    def save(url: str, model: "nn.Module") -> None:
+    def save(url: str, model: nn.Module) -> None:
         from sta_core.training.checkpoints import save_weights
 
         save_weights(url, model.get_submodule(name), name, settings)
 
     def work(url: str) -> None:
         from sta_core.scenes.fitting import fit
-        from sta_core.training.journal import Journal
+        from sta_core.training.checkpoint_manager import CheckpointManager
 
         folder = f"{site.folder}/training/{name}/{key_in(url)}"
-        journal = Journal(folder, save, run.train.checkpoint_minutes)
-        fit(name, build, settings.steps, settings.learning_rate, journal, url, run.seed, run.device)
+        checkpoints = CheckpointManager(folder, save, run.train.checkpoint_minutes)
+        fit(
+            name,
+            build,
+            settings.steps,
+            settings.learning_rate,
+            checkpoints,
+            url,
+            run.seed,
+            run.device,
+        )
 
     key = (VERSION, settings, run.seed, inputs)
     return keyed_job(f"{site.folder}/{name}", key, work, suffix=WEIGHTS)

@@ -24,7 +24,7 @@ from sta_tasks.requirements import Start, detector_name
 from sta_tasks.workspace import Workspace
 
 if TYPE_CHECKING:
-    from sta_core.training.loop import Lesson
+    from sta_core.training.loop import TrainingTask
 
 VERSION = 1
 # Stills and clips, a pair for each shard.
@@ -37,7 +37,7 @@ class _Course:
 
     name: str
     settings: Any
-    prepare: Callable[[], "Lesson"]
+    prepare: Callable[[], TrainingTask]
     classes: Classes = Classes()
     fed_by: str = ""
     recordings: tuple[str, ...] = ()
@@ -52,17 +52,17 @@ def staformer_job(space: Workspace, start: Start, train: Footage, val: Footage |
     val_labels = space.manifest.ground_truth("val") if val else labels.clear()
     batch_size = space.settings.candidates.batch_size
 
-    def prepare() -> "Lesson":
+    def prepare() -> TrainingTask:
         from sta_core.staformer import starting
         from sta_core.staformer.data import StaExamples
         from sta_core.staformer.validation import Validation
-        from sta_core.training.loop import Lesson
+        from sta_core.training.loop import TrainingTask
 
         build = partial(starting.from_encoders, settings, classes, start.egovlp)
         if start.checkpoint:
             build = partial(starting.from_checkpoint, settings, classes, start.checkpoint)
         score = Validation(*val, val_labels, batch_size) if val else None
-        return Lesson(build, StaExamples(*train, labels, settings.flip), score)
+        return TrainingTask(build, StaExamples(*train, labels, settings.flip), score)
 
     footage = [_keys(views) for views in (*train, *(val or ()))]
     inputs = [footage, table_key(labels), table_key(val_labels), start.digests]
@@ -82,12 +82,14 @@ def staformer_job(space: Workspace, start: Start, train: Footage, val: Footage |
 def siamese_job(space: Workspace, archives: list[Archive]) -> Job:
     settings, seed, device = space.settings.siamese, space.settings.seed, space.settings.device
 
-    def prepare() -> "Lesson":
-        from sta_core.training.loop import Lesson
+    def prepare() -> TrainingTask:
+        from sta_core.training.loop import TrainingTask
         from sta_core.zones.pairs import FramePairs
         from sta_core.zones.siamese import Siamese
 
-        return Lesson(partial(Siamese, settings), FramePairs(archives, settings, seed, device))
+        return TrainingTask(
+            partial(Siamese, settings), FramePairs(archives, settings, seed, device)
+        )
 
     inputs = [[archive.key for archive in archives]]
     return _trunk_training_job(space, _Course("zones", settings, prepare), inputs)
@@ -96,12 +98,12 @@ def siamese_job(space: Workspace, archives: list[Archive]) -> Job:
 def encoder_job(space: Workspace, views: list[Clips]) -> Job:
     moments = describe_moments(space.manifest).select("uid", "text")
 
-    def prepare() -> "Lesson":
+    def prepare() -> TrainingTask:
         from sta_core.affordances.descriptors import NarratedClips
-        from sta_core.encoders.joint import SmallDualEncoder
-        from sta_core.training.loop import Lesson
+        from sta_core.encoders.dual import SmallDualEncoder
+        from sta_core.training.loop import TrainingTask
 
-        return Lesson(SmallDualEncoder, NarratedClips(views, moments))
+        return TrainingTask(SmallDualEncoder, NarratedClips(views, moments))
 
     course = _Course("encoder", space.settings.encoder, prepare)
     return _training_job(space, course, [_keys(views), table_key(moments)])
@@ -110,12 +112,12 @@ def encoder_job(space: Workspace, views: list[Clips]) -> Job:
 def detector_job(space: Workspace, views: list[Clips], labels: pl.DataFrame) -> Job:
     settings = space.settings.detector
 
-    def prepare() -> "Lesson":
+    def prepare() -> TrainingTask:
         from sta_core.hands.centres import CentreDetector
         from sta_core.hands.data import BoxedFrames
-        from sta_core.training.loop import Lesson
+        from sta_core.training.loop import TrainingTask
 
-        return Lesson(partial(CentreDetector, settings), BoxedFrames(views, labels))
+        return TrainingTask(partial(CentreDetector, settings), BoxedFrames(views, labels))
 
     inputs = [_keys(views), table_key(labels)]
     return _trunk_training_job(space, _Course("hands", settings, prepare), inputs)
@@ -131,17 +133,17 @@ def forecaster_job(
     settings = space.settings.forecaster
     tables = [(found.url, future.url) for found, future in zip(hands, futures, strict=True)]
 
-    def prepare() -> "Lesson":
-        from sta_core.hotspots.data import Reaches
+    def prepare() -> TrainingTask:
+        from sta_core.hotspots.data import HotspotDataset
         from sta_core.hotspots.forecaster import Forecaster
         from sta_core.hotspots.observations import observe
-        from sta_core.training.loop import Lesson
+        from sta_core.training.loop import TrainingTask
 
         shards = (
             (clips, observe(DETECTIONS.read(found), clips, settings), FUTURES.read(future))
             for clips, (found, future) in zip(views, tables, strict=True)
         )
-        return Lesson(partial(Forecaster, settings), Reaches(shards, settings.size))
+        return TrainingTask(partial(Forecaster, settings), HotspotDataset(shards, settings.size))
 
     inputs = [_keys(views), [job.key for job in hands + futures]]
     course = _Course("hotspots", settings, prepare, fed_by=detector_name(detector))
@@ -170,18 +172,22 @@ def _training_job(space: Workspace, course: _Course, inputs: list[Any]) -> Job:
 
 
 def _fit(course: _Course, settings: Settings, folder: str, url: str) -> None:
+    from sta_core.training.checkpoint_manager import CheckpointManager
     from sta_core.training.checkpoints import save_weights
-    from sta_core.training.journal import Journal
     from sta_core.training.loop import Trainer
 
     about = {
         name: value for name, value in vars(course).items() if name not in ("prepare", "starts")
     }
-    journal = Journal(folder, partial(save_weights, **about), settings.train.checkpoint_minutes)
+    checkpoints = CheckpointManager(
+        folder, partial(save_weights, **about), settings.train.checkpoint_minutes
+    )
     training, run = getattr(settings.train, course.name), settings.train
     hardware = settings.device, run.precision, run.loaders
     with using_revisions(course.starts):
-        Trainer(course.name, course.prepare(), training, settings.seed, *hardware).fit(journal, url)
+        Trainer(course.name, course.prepare(), training, settings.seed, *hardware).fit(
+            checkpoints, url
+        )
 
 
 def _trunk_training_job(space: Workspace, course: _Course, inputs: list[Any]) -> Job:

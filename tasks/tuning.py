@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import polars as pl
 import yaml
 
+from sta_core.fusion.external import fuse_external
 from sta_core.fusion.fuse import fuse
-from sta_core.fusion.listed import fuse_listed
 from sta_core.settings.pipeline import FusionSettings
 from sta_core.store import files
 from sta_core.store.keys import table_key
@@ -22,7 +22,7 @@ VERSION = 2
 
 
 def tuning_job(
-    space: Workspace, search: "Search", by_count: dict[int, Sources], labels: pl.DataFrame
+    space: Workspace, search: Search, by_count: dict[int, Sources], labels: pl.DataFrame
 ) -> Job:
     """`by_count` has the same shards with the priors of each K."""
     settings = space.settings
@@ -38,7 +38,7 @@ def tuning_job(
             ]
             for count, sources in by_count.items()
         }
-        decode = fuse_listed if usual.listed else fuse
+        decode = fuse_external if usual.listed else fuse
 
         def predict(fusion: FusionSettings, count: int) -> pl.DataFrame:
             pairs = zip(loaded, contexts[count], strict=True)

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 
@@ -14,8 +14,6 @@ from sta_core.settings.pipeline import Settings
 from sta_core.store.weights import Weights
 from sta_core.video.shards import Clips, Shard, cut_shards
 from sta_core.video.views import View
-
-W = TypeVar("W", bound=Weights[Any])
 
 
 @dataclass
@@ -28,7 +26,7 @@ class Used:
     # Inputs that may be another run's outputs, which `sta gc` must then keep.
     files: set[str] = field(default_factory=set)
 
-    def model(self, name: str, weights: W) -> W:
+    def model[W: Weights[Any]](self, name: str, weights: W) -> W:
         self.weights[name] = {"location": weights.location, "digest": weights.digest}
         return weights
 
@@ -56,13 +54,13 @@ class Workspace:
             )
         return self._shards[split, whole_videos]
 
-    def for_training(self) -> "Workspace":
+    def for_training(self) -> Workspace:
         """Its train split is all that models and the database may learn from."""
         if not self.settings.train.with_val:
             return self
         return replace(self, manifest=self.manifest.with_val_in_train(), _shards={})
 
-    def with_layers(self, *layers: str) -> "Workspace":
+    def with_layers(self, *layers: str) -> Workspace:
         layers = (*self.layers, *layers)
         return replace(self, settings=load_settings(*layers), layers=layers, _shards={})
 

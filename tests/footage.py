@@ -64,8 +64,8 @@ def generate(folder, seed):
     source, path = Path(folder, f"source.{first}"), Path(folder, f"{seed}.{last}")
     with av.open(source if edit != "none" else path, "w") as container:
         stream = container.add_stream(codec, rate, options=options)
-        stream.width, stream.height = 160, 64
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.cctx.width, stream.cctx.height = 160, 64
+        stream.cctx.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         if edit == "none":
             stream.set_display_rotation(90 * turns, hflip=mirrored)
         for index, pixels in enumerate(_drifting(count)):

@@ -13,8 +13,8 @@ import pytest
 from sta_core.datasets.folder import ingest_videos
 from sta_core.settings.training import TrainingSettings
 from sta_core.store.schemas import LABELS, PREDICTIONS, VIDEOS
-from sta_core.training.journal import Journal
-from sta_core.training.loop import Lesson, Trainer
+from sta_core.training.checkpoint_manager import CheckpointManager
+from sta_core.training.loop import Trainer, TrainingTask
 from sta_core.video import read_frames
 from sta_flows.commands import perform
 from sta_tasks.jobs import Runner
@@ -70,8 +70,10 @@ def computed(result):
 
 
 def trained(build, examples, folder, **training):
-    trainer = Trainer("test", Lesson(build, examples), TrainingSettings(**training), device="cpu")
-    trainer.fit(Journal(str(folder), lambda url, _: Path(url).touch()), f"{folder}/out")
+    trainer = Trainer(
+        "test", TrainingTask(build, examples), TrainingSettings(**training), device="cpu"
+    )
+    trainer.fit(CheckpointManager(str(folder), lambda url, _: Path(url).touch()), f"{folder}/out")
     return trainer.model.eval()
 
 
@@ -81,7 +83,7 @@ def write_video(path, frames, codec="libx264", rate=30, options=None, stamps=Non
     header_first = {"movflags": "faststart"} if str(path).endswith(".mp4") else {}
     with av.open(str(path), "w", container_options=header_first) as container:
         stream = container.add_stream(codec, rate=rate, options=options or {})
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
         if rotation:
             stream.set_display_rotation(rotation)
         for index, pixels in enumerate(frames):

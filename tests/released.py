@@ -77,7 +77,7 @@ def our_answers(model, still, clip):
     found |= {f"level_{stride}": level for stride, level in features.levels.items()}
     counts = [3 * rows * columns for rows, columns in features.sizes]
     # The authors' order is by level, shape, value and pixel.
-    levels = model.head.rpn.answers(features)[0].split(counts)
+    levels = model.head.rpn.predictions(features)[0].split(counts)
     for name, values in (("objectness", slice(0, 1)), ("anchor_deltas", slice(1, 5))):
         found[name] = torch.cat(
             [

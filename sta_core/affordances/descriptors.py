@@ -7,13 +7,13 @@ import polars as pl
 import torch
 
 from sta_core.datasets.manifest import Video
-from sta_core.encoders.joint import SmallDualEncoder
-from sta_core.encoders.protocols import JointEncoder
+from sta_core.encoders.dual import SmallDualEncoder
+from sta_core.encoders.protocols import DualEncoder
 from sta_core.store.schemas import DATABASE
 from sta_core.store.tables import matrix
 from sta_core.training.devices import inference
 from sta_core.training.examples import Examples
-from sta_core.training.feeding import answers, batch_size, frames_ahead
+from sta_core.training.feeding import batch_size, batched_inference, frames_ahead
 from sta_core.video.shards import Clips, batches
 
 TEXTS_A_BATCH = 16
@@ -39,14 +39,14 @@ class NarratedClips(Examples):
         return {"clip": clips.read(row), "tokens": tokens}
 
 
-def embed_samples(encoder: JointEncoder, clips: Clips) -> np.ndarray:
+def embed_samples(encoder: DualEncoder, clips: Clips) -> np.ndarray:
     size = batch_size(encoder, clips.indices.shape[1], *clips.archive.shape)
     chunks = ([chunk] for chunk in frames_ahead(encoder, clips.read, len(clips), size))
-    return torch.cat(list(answers(encoder, encoder.embed_clips, chunks))).cpu().numpy()
+    return torch.cat(list(batched_inference(encoder, encoder.embed_clips, chunks))).cpu().numpy()
 
 
 def describe_zones(
-    encoder: JointEncoder,
+    encoder: DualEncoder,
     moments: pl.DataFrame,
     zones: pl.DataFrame,
     embeddings: pl.DataFrame,

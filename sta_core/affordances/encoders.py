@@ -2,15 +2,15 @@
 
 from functools import partial
 
+from sta_core.encoders.dual import SmallDualEncoder, image_text_encoder
 from sta_core.encoders.egovlp import EgoVlp
-from sta_core.encoders.joint import SmallDualEncoder, image_text_encoder
-from sta_core.encoders.protocols import JointEncoder
+from sta_core.encoders.protocols import DualEncoder
 from sta_core.settings.models import EGOVLP, SMALL, EgoVlpSettings, EncoderSettings
 from sta_core.store.weights import Weights, read_weights
 from sta_core.training.checkpoints import load_once, load_trained
 
 
-def load_joint(encoder: Weights[EncoderSettings], device: str) -> JointEncoder:
+def load_dual_encoder(encoder: Weights[EncoderSettings], device: str) -> DualEncoder:
     if encoder.settings.model == SMALL:
         return load_trained(encoder, device, SmallDualEncoder)
     if encoder.settings.model == EGOVLP:

@@ -188,12 +188,12 @@ def _download_command(root: str, videos: pl.DataFrame) -> str:
 def _missing_faults(
     lacking: dict[str, str], count: int, folders: list[str], download: str
 ) -> list[str]:
-    cure = "--skip-missing goes on without them, and writes the command that downloads them."
+    hint = "--skip-missing goes on without them, and writes the command that downloads them."
     if len(lacking) <= MOST_UIDS_IN_A_MESSAGE:
         uids = shlex.join(lacking)
-        cure = f"Download them with `{download} --video_uids {uids}`, or use --skip-missing."
+        hint = f"Download them with `{download} --video_uids {uids}`, or use --skip-missing."
     summary = f"{len(lacking)} of {count} videos are missing from {' or '.join(folders)}"
-    return [f"{summary}, or unreadable. --videos names another folder. {cure}", *lacking.values()]
+    return [f"{summary}, or unreadable. --videos names another folder. {hint}", *lacking.values()]
 
 
 def _describe_files(

@@ -4,11 +4,10 @@ import math
 import re
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, NotRequired
+from typing import TYPE_CHECKING, Annotated, Any, NotRequired, TypedDict
 
 import polars as pl
 from pydantic import AliasChoices, Field, OnErrorOmit
-from typing_extensions import TypedDict
 
 from sta_core import limits
 from sta_core.classes import Classes
@@ -278,7 +277,7 @@ def annotation_file(
     }
 
 
-def export_annotations(manifest: "Manifest", split: str, classes: Classes) -> dict[str, Any]:
+def export_annotations(manifest: Manifest, split: str, classes: Classes) -> dict[str, Any]:
     """Any manifest's split in Ego4D's format, which `sta evaluate` and `sta check` read."""
     samples = manifest.samples_of(split).join(
         manifest.videos.drop("times"), on="video", maintain_order="left"

@@ -4,12 +4,11 @@ import codecs
 import io
 import pickle
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import numpy as np
 import polars as pl
 from pydantic import BeforeValidator, Field
-from typing_extensions import TypedDict
 
 from sta_core import limits
 from sta_core.datasets.validation import Index, Number, valid_rows, validated

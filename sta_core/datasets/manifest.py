@@ -222,7 +222,7 @@ class Manifest:
     def recordings_of(self, split: str) -> list[str]:
         return sorted(set(self.recorded_samples(split)["video"]))
 
-    def with_val_in_train(self) -> "Manifest":
+    def with_val_in_train(self) -> Manifest:
         split = pl.col("split").replace("val", "train")
         lost = [(video, "train" if own == "val" else own) for video, own in self.unreadable_splits]
         samples, absent = self.samples.with_columns(split), self.absent_samples.with_columns(split)
@@ -252,7 +252,7 @@ class Manifest:
             files.remove(f"{folder}/{ABSENT_LIST}")
 
     @classmethod
-    def load(cls, folder: str) -> "Manifest":
+    def load(cls, folder: str) -> Manifest:
         tables, index = read_folder(folder, TABLES, OPTIONAL_TABLES)
         parts: dict[str, Any] = tables | {name: index[name] for name in IN_INDEX if name in index}
         if "generation" not in index and (origin := index["origin"]):

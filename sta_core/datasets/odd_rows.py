@@ -37,7 +37,7 @@ class OddRows:
         self.add(action, breaches(rows, rule, message, *columns))
         return rows.filter(~rule.fill_null(False))
 
-    def include(self, other: "OddRows") -> None:
+    def include(self, other: OddRows) -> None:
         for action, entries in other.named.items():
             self.named.setdefault(action, []).extend(entries)
         self.sizes |= other.sizes

@@ -14,7 +14,7 @@ import polars as pl
 from sta_core.errors import BadVideo, StaError
 from sta_core.progress import progress
 from sta_core.store import files
-from sta_core.store.faults import patiently
+from sta_core.store.faults import with_retries
 from sta_core.store.schemas import PROBE_RULES, VIDEOS
 from sta_core.video.decode import display_of, identity_of, probe
 from sta_core.video.extracted import FIRST_FRAME, is_extracted
@@ -114,7 +114,7 @@ def probe_readable(found: Found, reuse: str | None) -> tuple[pl.DataFrame, dict[
             return f"video {video} has several files: {', '.join(f.url for f in found[video])}"
         (file,) = found[video]
         try:
-            facts = known.get(file) or patiently(lambda: _facts(file))
+            facts = known.get(file) or with_retries(lambda: _facts(file))
         except BadVideo as error:
             return str(error)
         size = {"width": facts["file_width"], "height": facts["file_height"]}

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 from functools import lru_cache, wraps
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec
 
 import torch
 
 P = ParamSpec("P")
-T = TypeVar("T")
 
 
-def constant(make: Callable[P, T]) -> Callable[P, T]:
+def constant[**P, T](make: Callable[P, T]) -> Callable[P, T]:
     """Making one anew would cost a GPU many small launches, or a wait for the host.
 
     Training may use what a prediction made first, so none is an inference tensor.

@@ -1,14 +1,11 @@
 """Turn stored frames into network input, on the device that holds them."""
 
-from typing import TypeVar
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sta_core.encoders.constants import constant
 
-Frames = TypeVar("Frames", Tensor, np.ndarray)
 CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -33,7 +30,7 @@ def resize(pixels: Tensor, shape: tuple[int, int], antialias: bool = True) -> Te
     return resized.unflatten(0, pixels.shape[:-3])
 
 
-def middle(frames: Frames, side: int) -> Frames:
+def middle[Frames: (Tensor, np.ndarray)](frames: Frames, side: int) -> Frames:
     """That square of [..., H, W, 3], placed as by torchvision's CenterCrop."""
     top, left = (max(round((length - side) / 2), 0) for length in frames.shape[-3:-1])
     return frames[..., top : top + side, left : left + side, :]

@@ -24,7 +24,7 @@ class Tokens(NamedTuple):
         """[batch, frames, rows x columns, width]."""
         return self.sequence[:, 1:].unflatten(1, (-1, self.grid[0] * self.grid[1]))
 
-    def with_patches(self, patches: Tensor) -> "Tokens":
+    def with_patches(self, patches: Tensor) -> Tokens:
         return Tokens(torch.cat([self.sequence[:, :1], patches], dim=1), self.grid)
 
 
@@ -42,7 +42,7 @@ class TokenEncoder(Protocol):
     def __call__(self, pixels: Tensor) -> Tokens: ...
 
 
-class JointEncoder(Protocol):
+class DualEncoder(Protocol):
     """Clips, uint8 RGB [N, T, H, W, 3], and texts as unit vectors of one space."""
 
     def embed_clips(self, clips: Tensor) -> Tensor: ...

@@ -128,7 +128,7 @@ class Tower(PatchEncoder):
         return normed.with_patches(tokens[:, 1:]) if self.raw_patches else normed
 
     @torch.no_grad()
-    def start_from(self, other: "Tower") -> None:
+    def start_from(self, other: Tower) -> None:
         """Take the weights of a tower that was made for other frames."""
         resized = {
             "positions.table": other.positions(self.positions.grid),

@@ -47,7 +47,7 @@ def read_well_formed(data: bytes, version: str) -> tuple[dict[str, int], np.ndar
             if int in map(type, numbers[6::8] + numbers[7::8]):
                 return None
             values.fromlist(numbers)
-    except (ValueError, RecursionError, msgspec.DecodeError):
+    except ValueError, RecursionError, msgspec.DecodeError:
         return None
     # msgspec lets the last of two equal keys win. Any repeated or further key adds quotation marks.
     strings = HEADER_STRINGS + len(counts) + len(FIELDS) * sum(counts.values())

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from sta_core.fusion.boxes import best_of_each, overlap, suppress
-from sta_core.fusion.proposals import Proposals, normalised
+from sta_core.fusion.proposals import CandidateArrays, normalised
 from sta_core.store.schemas import CANDIDATES
 
 SAME_OBJECT_IOU = 0.5
@@ -28,7 +28,7 @@ def merge(members: Sequence[pl.DataFrame], count: int) -> pl.DataFrame:
     rows = pl.concat(numbered).with_row_index().sort(first_row, "index")
     if rows.is_empty():
         return CANDIDATES.frame()
-    found, member = Proposals.of(rows), rows["member"].to_numpy()
+    found, member = CandidateArrays.of(rows), rows["member"].to_numpy()
     bounds = np.searchsorted(found.sample, np.arange(len(found.uids) + 1))
     means = [_means(found, slice(*own), member, len(members)) for own in pairwise(bounds)]
     nouns, verbs, ttc, bins = map(np.concatenate, zip(*means, strict=True))
@@ -48,7 +48,9 @@ def merge(members: Sequence[pl.DataFrame], count: int) -> pl.DataFrame:
     return CANDIDATES.frame({"uid": rows["uid"].gather(kept).to_list(), **chosen})
 
 
-def _means(found: Proposals, own: slice, owners: np.ndarray, members: int) -> list[np.ndarray]:
+def _means(
+    found: CandidateArrays, own: slice, owners: np.ndarray, members: int
+) -> list[np.ndarray]:
     """Nouns, verbs, times and time bins, for one sample's `own` rows."""
     boxes, member = found.boxes[own, 0], owners[own]
     rows, presence = np.arange(len(boxes)), 1 - found.nouns[own, 0].astype(np.float32)

@@ -8,7 +8,7 @@ import polars as pl
 
 from sta_core.fusion.boxes import best_of_each, suppress
 from sta_core.fusion.priors import affordance_ratios, hotspot_weights, with_hotspot
-from sta_core.fusion.proposals import Proposals, normalised, posterior
+from sta_core.fusion.proposals import CandidateArrays, normalised, posterior
 from sta_core.fusion.windows import likeliest_times
 from sta_core.settings.pipeline import FusionSettings
 from sta_core.store.schemas import BOX, PREDICTIONS
@@ -31,7 +31,7 @@ class Context:
 def fuse(candidates: pl.DataFrame, context: Context, settings: FusionSettings) -> pl.DataFrame:
     if candidates.is_empty():
         return PREDICTIONS.frame()
-    proposals = Proposals.of(candidates)
+    proposals = CandidateArrays.of(candidates)
     nouns, verbs = posteriors(proposals, context, settings)
     found = _objects(proposals, nouns[:, 1:], verbs[:, 1:], context.size, settings)
     sample = proposals.sample[found["row"]]
@@ -47,7 +47,7 @@ def fuse(candidates: pl.DataFrame, context: Context, settings: FusionSettings) -
 
 
 def posteriors(
-    proposals: Proposals, context: Context, settings: FusionSettings
+    proposals: CandidateArrays, context: Context, settings: FusionSettings
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each proposal's nouns and verbs, background first."""
     noun_ratios = verb_ratios = None
@@ -61,7 +61,7 @@ def posteriors(
 
 
 def _objects(
-    proposals: Proposals,
+    proposals: CandidateArrays,
     nouns: np.ndarray,
     verbs: np.ndarray,
     size: tuple[int, int],
@@ -72,15 +72,15 @@ def _objects(
     The paper scores one with its best verb, and keeps overlapping boxes whose verbs differ.
     """
     best_verb = verbs.argmax(axis=1)
-    verb_chance = verbs[np.arange(len(verbs)), best_verb]
-    row, noun = np.nonzero(nouns * verb_chance[:, None] > settings.min_score)
+    verb_probability = verbs[np.arange(len(verbs)), best_verb]
+    row, noun = np.nonzero(nouns * verb_probability[:, None] > settings.min_score)
     box = proposals.boxes_of(row, noun)
     least = max(MIN_SIDE_PIXELS, MIN_SIDE_SHARE * min(size))
     usable = (box[:, 2] - box[:, 0] >= least) & (box[:, 3] - box[:, 1] >= least)
     row, noun, box = row[usable], noun[usable], box[usable]
     score, group = nouns[row, noun], proposals.sample[row] * nouns.shape[1] + noun
     if settings.decoding == "paper":
-        score, group = score * verb_chance[row], group * verbs.shape[1] + best_verb[row]
+        score, group = score * verb_probability[row], group * verbs.shape[1] + best_verb[row]
     kept = suppress(box, score, group, settings.nms_iou)
     kept = kept[best_of_each(proposals.sample[row[kept]], score[kept], settings.max_predictions)]
     row = row[kept]
@@ -90,27 +90,29 @@ def _objects(
 
 def _hypotheses(
     objects: Columns,
-    proposals: Proposals,
+    proposals: CandidateArrays,
     verbs: np.ndarray,
     lift: np.ndarray | None,
     settings: FusionSettings,
 ) -> Columns:
-    """Each object's likeliest pairs of a verb and a time, scored by their chance of being right."""
+    """Each object's likeliest pairs of a verb and a time, scored by their probability."""
     rows = objects["row"]
     given_noun = verbs[rows]
     if lift is not None:
         given_noun *= (lift**settings.verb_given_noun)[objects["noun"]]
-    top_verbs, verb_chances = _largest(normalised(given_noun), settings.guesses)
+    top_verbs, verb_probabilities = _largest(normalised(given_noun), settings.guesses)
     used, places = np.unique(rows, return_inverse=True)
-    times, time_chances = (part[places] for part in likeliest_times(proposals, used, settings))
-    pairs = verb_chances[:, :, None] * time_chances[:, None, :]
-    best, chances = _largest(
+    times, time_probabilities = (
+        part[places] for part in likeliest_times(proposals, used, settings)
+    )
+    pairs = verb_probabilities[:, :, None] * time_probabilities[:, None, :]
+    best, probabilities = _largest(
         pairs.reshape(len(rows), top_verbs.shape[1] * settings.times), settings.guesses
     )
     owner = np.repeat(np.arange(len(rows)), best.shape[1])
-    score = objects["score"][owner] * chances.ravel()
+    score = objects["score"][owner] * probabilities.ravel()
     kept = best_of_each(proposals.sample[rows[owner]], score, settings.max_predictions)
-    kept = kept[chances.ravel()[kept] > 0]
+    kept = kept[probabilities.ravel()[kept] > 0]
     owner, (verb, time) = owner[kept], np.divmod(best.ravel()[kept], settings.times)
     found = {"verb": top_verbs[owner, verb], "ttc": times[owner, time], "score": score[kept]}
     return {name: objects[name][owner] for name in ("row", "box", "noun")} | found

@@ -9,7 +9,7 @@ from sta_core.settings.pipeline import FusionSettings
 from sta_core.store.tables import matrix
 
 LARGEST_EXPONENT = 40.0  # Keeps a product of priors inside float32, whatever the strengths.
-IMAGINED_PAIRS = 10  # Of the usual verbs, added to each noun's own.
+PSEUDO_COUNTS = 10  # Of the usual verbs, added to each noun's own.
 
 
 def prior_ratios(evidence: np.ndarray, strength: float, background: str = "mean") -> np.ndarray:
@@ -78,7 +78,7 @@ def hotspot_weights(
 
 
 def with_hotspot(scores: np.ndarray, weights: np.ndarray, settings: FusionSettings) -> np.ndarray:
-    """The paper multiplies. Joint decoding needs chances, so there the hotspot weighs the odds.
+    """The paper multiplies. Joint decoding needs probabilities, so it multiplies the odds.
 
     A forecast that misses then cannot sink an object that the model is sure of.
     """
@@ -87,8 +87,8 @@ def with_hotspot(scores: np.ndarray, weights: np.ndarray, settings: FusionSettin
     return with_odds_times(scores, weights.clip(settings.hotspot_floor))
 
 
-def with_odds_times(chances: np.ndarray, ratios: np.ndarray) -> np.ndarray:
-    return chances * ratios / (chances * ratios + (1 - chances).clip(0))
+def with_odds_times(probabilities: np.ndarray, ratios: np.ndarray) -> np.ndarray:
+    return probabilities * ratios / (probabilities * ratios + (1 - probabilities).clip(0))
 
 
 def count_pairs(labels: pl.DataFrame) -> Pairs:
@@ -103,5 +103,5 @@ def verb_lift(pairs: Pairs, classes: Classes) -> np.ndarray:
     )
     counts[nouns, verbs] = numbers
     usual = (counts.sum(axis=0) + 1) / (counts.sum() + counts.shape[1])
-    given = (counts + IMAGINED_PAIRS * usual) / (counts.sum(axis=1, keepdims=True) + IMAGINED_PAIRS)
+    given = (counts + PSEUDO_COUNTS * usual) / (counts.sum(axis=1, keepdims=True) + PSEUDO_COUNTS)
     return (given / usual).astype(np.float32)

@@ -12,7 +12,7 @@ LEAST_SUM = 1e-30
 
 
 @dataclass(frozen=True)
-class Proposals:
+class CandidateArrays:
     """A row for each proposal; `sample` is its place in `uids`. Distributions are float16."""
 
     uids: pl.Series
@@ -25,7 +25,7 @@ class Proposals:
     boxes: np.ndarray
 
     @classmethod
-    def of(cls, candidates: pl.DataFrame) -> "Proposals":
+    def of(cls, candidates: pl.DataFrame) -> CandidateArrays:
         """Each sample's rows lie together."""
         nouns, verbs, bins = (
             matrix(candidates[f"{kind}_probabilities"]) for kind in ("noun", "verb", "ttc")

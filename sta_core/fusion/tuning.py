@@ -114,7 +114,7 @@ def fit_regressor(predictions: pl.DataFrame, labels: pl.DataFrame) -> RegressorE
         return None
     regressed, true = pairs.sort("label").select("ttc", "ttc_true").to_numpy().T
 
-    def surprise(values: np.ndarray) -> float:
+    def negative_log_likelihood(values: np.ndarray) -> float:
         gain, bias, spread, growth = values
         scale = spread + growth * regressed
         return float(np.mean(np.log(scale) + np.abs(true - gain * regressed - bias) / scale))
@@ -122,7 +122,7 @@ def fit_regressor(predictions: pl.DataFrame, labels: pl.DataFrame) -> RegressorE
     # From least squares: gain and bias are too entwined for a search from anywhere.
     line = np.linalg.lstsq(np.column_stack([regressed, np.ones(len(true))]), true)[0]
     bounds = [(None, None), (None, None), (0.01, None), (0, None)]
-    best = minimize(surprise, [*line, 0.1, 0.1], method="Nelder-Mead", bounds=bounds)
+    best = minimize(negative_log_likelihood, [*line, 0.1, 0.1], method="Nelder-Mead", bounds=bounds)
     return RegressorError(*best.x.tolist())
 
 

@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from sta_core.evaluation.metric import MAX_TTC_ERROR
-from sta_core.fusion.proposals import Proposals, normalised, posterior
+from sta_core.fusion.proposals import CandidateArrays, normalised, posterior
 from sta_core.settings.models import TTC_STEP
 from sta_core.settings.pipeline import FusionSettings, RegressorError
 
@@ -14,9 +14,9 @@ BINS_AROUND_A_REGRESSION = 41
 
 
 def likeliest_times(
-    proposals: Proposals, rows: np.ndarray, settings: FusionSettings
+    proposals: CandidateArrays, rows: np.ndarray, settings: FusionSettings
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Times and their chances, both [rows, settings.times], best first."""
+    """Times and their probabilities, both [rows, settings.times], best first."""
     if proposals.ttc_bins.shape[1] > WINDOW_BINS and settings.ttc_source == "distribution":
         # The last bin also holds every later time, which no window covers.
         mass = posterior(proposals.ttc_bins[rows], settings.ttc_temperature)[:, :-1]
@@ -24,21 +24,24 @@ def likeliest_times(
     else:
         mass, starts = _around(proposals.ttc[rows], settings.regressor)
         mass = normalised(mass ** (1 / settings.ttc_temperature))
-    first_bins, chances = best_windows(mass, settings.times)
-    return (starts[:, None] + first_bins * TTC_STEP + MAX_TTC_ERROR).clip(0), chances
+    first_bins, probabilities = best_windows(mass, settings.times)
+    return (starts[:, None] + first_bins * TTC_STEP + MAX_TTC_ERROR).clip(0), probabilities
 
 
 def best_windows(mass: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each window's first bin, and the mass that it adds to the windows before it."""
     mass, rows, windows = mass.copy(), np.arange(len(mass)), mass.shape[1] - WINDOW_BINS + 1
-    firsts, chances = np.empty((len(mass), count), int), np.empty((len(mass), count), mass.dtype)
+    firsts, probabilities = (
+        np.empty((len(mass), count), int),
+        np.empty((len(mass), count), mass.dtype),
+    )
     for place in range(count):
         # Not a matrix product, whose rounding would depend on the other samples' rows.
         sums = reduce(np.add, (mass[:, start : start + windows] for start in range(WINDOW_BINS)))
         firsts[:, place] = first = sums.argmax(axis=1)
-        chances[:, place] = sums[rows, first]
+        probabilities[:, place] = sums[rows, first]
         mass[rows[:, None], first[:, None] + np.arange(WINDOW_BINS)] = 0
-    return firsts, chances
+    return firsts, probabilities
 
 
 def _around(ttc: np.ndarray, error: RegressorError) -> tuple[np.ndarray, np.ndarray]:

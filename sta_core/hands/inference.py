@@ -15,7 +15,7 @@ from sta_core.settings.models import TRAINED, DetectorSettings
 from sta_core.store.schemas import BOX, DETECTIONS, LEFT, OBJECT, RIGHT
 from sta_core.store.weights import Weights
 from sta_core.training.checkpoints import load_once, load_trained
-from sta_core.training.feeding import Pixels, answers, batch_size, frames_ahead
+from sta_core.training.feeding import Pixels, batch_size, batched_inference, frames_ahead
 from sta_core.video.archive import Archive
 
 MIN_STORED_SCORE, SURE = 0.1, 0.5
@@ -50,7 +50,7 @@ def detect_all(
 
 
 def _by_frame(detector: Detector, chunks: Iterable[Pixels]) -> Iterator[list[Any]]:
-    for found in answers(detector, detector.detect, ([chunk] for chunk in chunks)):
+    for found in batched_inference(detector, detector.detect, ([chunk] for chunk in chunks)):
         parts: list[Any] = [part if part is None else part.cpu().numpy() for part in found]
         for row, kept in enumerate(parts[1] >= MIN_STORED_SCORE):
             yield [part if part is None else part[row, kept] for part in parts]

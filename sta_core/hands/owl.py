@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torchvision.ops import box_convert
 
-from sta_core.boxes import iou, rows_of, survivors
+from sta_core.boxes import iou, nms, rows_of
 from sta_core.encoders.hub import load_pretrained, load_tokenizer
 from sta_core.encoders.layers import in_fp32
 from sta_core.encoders.pixels import CLIP_MEAN, CLIP_STD, normalise, resize
@@ -58,7 +58,7 @@ def _best(boxes: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Each frame's best distinct boxes. Where it has fewer, the rest score 0."""
     scores, order = scores.sort(descending=True, stable=True)
     boxes = rows_of(boxes, order)
-    scores, best = (scores * survivors(boxes, scores > 0, NMS_IOU)).topk(min(count, order.shape[1]))
+    scores, best = (scores * nms(boxes, scores > 0, NMS_IOU)).topk(min(count, order.shape[1]))
     return rows_of(boxes, best), scores
 
 

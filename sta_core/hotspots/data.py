@@ -13,7 +13,7 @@ from sta_core.training.examples import Examples
 from sta_core.video.shards import Clips
 
 
-class Reaches(Examples):
+class HotspotDataset(Examples):
     """Samples with a hand in sight, and a path or a contact in their futures table."""
 
     def __init__(

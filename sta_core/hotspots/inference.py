@@ -8,7 +8,7 @@ import numpy as np
 from sta_core.hotspots.forecaster import Forecaster
 from sta_core.hotspots.observations import Observations, last_frame
 from sta_core.settings.models import HAND_SLOTS
-from sta_core.training.feeding import MOST_ROWS, answers, even_parts, read_ahead
+from sta_core.training.feeding import MOST_ROWS, batched_inference, even_parts, read_ahead
 from sta_core.video.shards import Clips
 
 
@@ -32,7 +32,7 @@ def find_hotspots(
     batches = read_ahead(model, ((read, part) for part in even_parts(len(with_a_hand), MOST_ROWS)))
     drawn = (
         sample
-        for found in answers(model, model.draw, batches)
+        for found in batched_inference(model, model.draw, batches)
         for sample in zip(*(part.cpu().numpy() for part in found), strict=True)
     )
     for row, (contact, path) in zip(with_a_hand, drawn, strict=True):

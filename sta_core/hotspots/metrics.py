@@ -13,10 +13,10 @@ from sta_core.store.tables import matrix
 CELLS, FORECAST_BLUR, TRUTH_BLUR = 32, 3.0, 2.0
 NAMES = ("ade", "fde", "best_ade", "best_fde", "sim", "auc_j", "nss")
 # A shard's hotspots and futures, its last hands as [samples, 2, 4], and its width and height.
-Shard = tuple[pl.DataFrame, pl.DataFrame, np.ndarray, np.ndarray]
+ShardForecasts = tuple[pl.DataFrame, pl.DataFrame, np.ndarray, np.ndarray]
 
 
-def score_forecasts(shards: Iterable[Shard]) -> dict[str, Any]:
+def score_forecasts(shards: Iterable[ShardForecasts]) -> dict[str, Any]:
     """Each measure's mean for the forecaster and two baselines, and how many labels it covers."""
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for shard in shards:

@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Sequence
-from typing import TypeVar
 
 from torch import Tensor, nn
 
@@ -12,7 +11,6 @@ from sta_core.settings.models import TowerSettings
 from sta_core.training.checkpoints import fill
 
 log = logging.getLogger(__name__)
-M = TypeVar("M", bound=nn.Module)
 # A pattern for the start of a name, and what replaces it. None drops the tensor.
 Rule = tuple[str, str | None]
 HEAD_WIDTH = 64  # Of one attention head, in DINOv2, EgoVLPv2 and RoBERTa alike.
@@ -38,7 +36,7 @@ class Source:
         width, depth = self.size(stem), self.depth(f"{prefix}blocks.")
         return TowerSettings(width, depth, max(width // HEAD_WIDTH, 1), self.size(stem, 3))
 
-    def fill(self, model: M, rules: Sequence[Rule]) -> M:
+    def fill[M: nn.Module](self, model: M, rules: Sequence[Rule]) -> M:
         places, moved, faults, dropped = model.state_dict(), {}, [], 0
         for name, tensor in self.tensors.items():
             rule = next((rule for rule in rules if re.match(rule[0], name)), None)

@@ -1,11 +1,10 @@
 """The authors' Siamese network, and their zones with descriptors."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, TypedDict
 
 import polars as pl
 from torch import Tensor
-from typing_extensions import TypedDict
 
 from sta_core.classes import Classes, short_name
 from sta_core.datasets.validation import Index, validated

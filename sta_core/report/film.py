@@ -45,7 +45,7 @@ def write_film(
         container.metadata["comment"] = MARK
         rate = Fraction(fps).limit_denominator(1001)
         stream = container.add_stream("libx264", rate, options=ENCODING)
-        stream.width, stream.height, stream.thread_type = width, height, "AUTO"
+        stream.cctx.width, stream.cctx.height, stream.cctx.thread_type = width, height, "AUTO"
         for index, decoded in decode(video.url, frames.tolist()):
             picture, latest = convert(decoded), int(np.searchsorted(starts, index, "right")) - 1
             if latest >= 0 and index - starts[latest] <= SECONDS_SHOWN * fps:

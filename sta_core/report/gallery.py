@@ -9,7 +9,7 @@ import polars as pl
 from sta_core.classes import Classes, plain_name
 from sta_core.fusion.fuse import Context, posteriors
 from sta_core.fusion.priors import hotspot_weights
-from sta_core.fusion.proposals import Proposals
+from sta_core.fusion.proposals import CandidateArrays
 from sta_core.report.film import best_objects, in_words
 from sta_core.settings.pipeline import FusionSettings
 from sta_core.store.schemas import BOX, OBJECT, PREDICTIONS
@@ -81,7 +81,7 @@ def explain(evidence: Evidence, classes: Classes, settings: FusionSettings) -> d
         card["hotspot_weight"] = weights[0]
     if len(guesses) and evidence.candidates is not None:
         card["shifts"] = _shifts(
-            Proposals.of(evidence.candidates), guesses, context, classes, settings
+            CandidateArrays.of(evidence.candidates), guesses, context, classes, settings
         )
     return card
 
@@ -94,7 +94,7 @@ def _described(rows: pl.DataFrame, classes: Classes) -> list[dict[str, Any]]:
 
 
 def _shifts(
-    proposals: Proposals,
+    proposals: CandidateArrays,
     guesses: pl.DataFrame,
     context: Context,
     classes: Classes,

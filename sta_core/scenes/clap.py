@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sta_core.encoders.dual import text_features
 from sta_core.encoders.hub import load_pretrained, load_tokenizer, model_folder
-from sta_core.encoders.joint import text_features
 
 
 class Clap(nn.Module):

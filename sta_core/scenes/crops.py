@@ -11,11 +11,11 @@ import polars as pl
 import torch
 from scipy.ndimage import find_objects
 
-from sta_core.encoders.protocols import JointEncoder
+from sta_core.encoders.protocols import DualEncoder
 from sta_core.scenes.numbering import nearest_of
 from sta_core.scenes.tables import unpack
 from sta_core.settings.models import EGOVLP, EncoderSettings
-from sta_core.training.feeding import answers
+from sta_core.training.feeding import batched_inference
 from sta_core.video.archive import Archive
 
 FRAMES_AT_ONCE = 64
@@ -23,7 +23,7 @@ Boxes = dict[int, np.ndarray]
 
 
 def embed_masklets(
-    encoder: JointEncoder,
+    encoder: DualEncoder,
     archive: Archive,
     masklets: pl.DataFrame,
     settings: EncoderSettings,
@@ -32,7 +32,7 @@ def embed_masklets(
     clips = _clips(archive, masklets, settings)
     at_once = max(FRAMES_AT_ONCE // (settings.frames if settings.model == EGOVLP else 1), 1)
     batches = ([np.stack([first, *islice(clips, at_once - 1)])] for first in clips)
-    found = [vectors.half() for vectors in answers(encoder, encoder.embed_clips, batches)]
+    found = [vectors.half() for vectors in batched_inference(encoder, encoder.embed_clips, batches)]
     vectors = torch.cat(found).cpu().numpy() if found else np.empty((0, 0), np.float16)
     by_frame = np.split(vectors, masklets["masklets"].list.len().cum_sum().to_list()[:-1])
     return {

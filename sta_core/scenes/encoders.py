@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from sta_core.affordances.encoders import load_joint as load_joint
+from sta_core.affordances.encoders import load_dual_encoder as load_dual_encoder
 from sta_core.scenes.clap import Clap
 from sta_core.scenes.sam import Sam
 from sta_core.scenes.soundtrack import windows

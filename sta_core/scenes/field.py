@@ -88,8 +88,8 @@ class Field(nn.Module):
 
     def forward(self, rays: Rays) -> Rendered:
         proposed = self._propose(rays)
-        chances = proposed.detach() + EXPLORATION[self.training] / self.settings.bins
-        edges = resample(chances, self.settings.samples + 1, self.training)
+        probabilities = proposed.detach() + EXPLORATION[self.training] / self.settings.bins
+        edges = resample(probabilities, self.settings.samples + 1, self.training)
         places, lengths = (edges[:, 1:] + edges[:, :-1]) / 2, edges.diff()
         where, when = self.locate(rays, depths := self._depths(places))
         room = self.heads[0](torch.cat([planes(where, when) for planes in self.background], 1))

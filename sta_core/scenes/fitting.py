@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from sta_core.scenes.cameras import Cameras
 from sta_core.scenes.rays import Rig, kept
 from sta_core.settings.scenes import schedule
+from sta_core.training.checkpoint_manager import CheckpointManager
 from sta_core.training.examples import Examples
-from sta_core.training.journal import Journal
-from sta_core.training.loop import Lesson, Trainer
+from sta_core.training.loop import Trainer, TrainingTask
 
 
 class Colours(nn.Module):
@@ -48,13 +48,13 @@ def fit(
     build: Callable[[], nn.Module],
     steps: int,
     learning_rate: float,
-    journal: Journal,
+    checkpoints: CheckpointManager,
     url: str,
     seed: int = 0,
     device: str = "auto",
     precision: str = "fp32",
 ) -> nn.Module:
-    lesson, recipe = Lesson(build, _Steps(steps)), schedule(steps, learning_rate)
-    trainer = Trainer(name, lesson, recipe, seed, device, precision, loaders=0, section="scene")
-    trainer.fit(journal, url)
+    task, recipe = TrainingTask(build, _Steps(steps)), schedule(steps, learning_rate)
+    trainer = Trainer(name, task, recipe, seed, device, precision, loaders=0, section="scene")
+    trainer.fit(checkpoints, url)
     return trainer.model.eval()

@@ -69,7 +69,7 @@ def paint(masks: Tensor, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray
     if not len(masks):
         return np.zeros(shape, np.uint8), np.empty(0, int)
     order = np.array(_by_area(masks))
-    clean = np.stack([_without_specks(mask) for mask in masks[order].cpu().numpy()])
+    clean = np.stack([_without_specks(mask) for mask in masks[order.tolist()].cpu().numpy()])
     layers = torch.from_numpy(clean).to(masks.device).float()[None]
     enlarged = functional.interpolate(layers, shape, mode="bilinear")[0] > 0.5
     ranks = torch.arange(1, len(masks) + 1, dtype=torch.uint8, device=masks.device)

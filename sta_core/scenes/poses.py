@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypedDict
 
 import cv2
 import numpy as np
 from pydantic import Field
-from typing_extensions import TypedDict
 
 from sta_core import limits
 from sta_core.datasets.manifest import Video

@@ -19,7 +19,7 @@ def embed_queries(
     scene: Scene, asked: Sequence[tuple[str, Sequence[str]]], settings: SearchSettings, device: str
 ) -> list[Query]:
     """Each of `asked` is an action and descriptions of its sound, which are averaged."""
-    seeing = encoders.load_joint(_joint(scene.contents["encoder"]), device)
+    seeing = encoders.load_dual_encoder(_joint(scene.contents["encoder"]), device)
     sights = _embed(seeing, [[action] for action, _ in asked], settings.negatives, settings)
     sounds: list[Text | None] = [None] * len(asked)
     described = [place for place, (_, descriptions) in enumerate(asked) if descriptions]

@@ -1,11 +1,10 @@
 """A built scene: `scene.json`, and the files in its folder that it names."""
 
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import numpy as np
 from pydantic import Field
-from typing_extensions import TypedDict
 
 from sta_core.datasets.manifest import Video
 from sta_core.datasets.validation import Index, Number, Size, validated

@@ -1,12 +1,11 @@
 """The test frames of a video, and what they show, from EPIC's narrations, VISOR and EPIC-Sounds."""
 
 from collections import defaultdict
-from typing import Any, NotRequired
+from typing import Any, NotRequired, TypedDict
 
 import cv2
 import numpy as np
 import polars as pl
-from typing_extensions import TypedDict
 
 from sta_core.datasets.epic_files import ACTIONS, read_sounds
 from sta_core.datasets.headers import Column

@@ -1,12 +1,10 @@
 """Declare a setting with its default, its explanation and its bounds."""
 
 from dataclasses import field
-from typing import Any, ClassVar, TypeVar
-
-T = TypeVar("T")
+from typing import Any, ClassVar
 
 
-def setting(default: T, description: str, **bounds: float) -> T:
+def setting[T](default: T, description: str, **bounds: float) -> T:
     """`bounds` are pydantic's (`gt`, `le`, `min_length`...), checked when settings load."""
     return field(default=default, metadata={"description": description, **bounds})
 

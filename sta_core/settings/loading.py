@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, fields, is_dataclass
 from difflib import get_close_matches
 from importlib.resources import files
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import TypeAdapter, ValidationError
@@ -15,7 +15,6 @@ from sta_core.errors import StaError, invalid, raise_faults, refuse_credentials
 from sta_core.settings.pipeline import Settings
 from sta_core.store.files import read_bytes
 
-S = TypeVar("S")
 OVERRIDE = re.compile(r"([\w.]+)=(.*)", re.DOTALL)
 
 
@@ -51,7 +50,7 @@ def files_named(*layers: str) -> list[str]:
     ]
 
 
-def build_section(kind: type[S], values: dict[str, Any]) -> S:
+def build_section[S](kind: type[S], values: dict[str, Any]) -> S:
     try:
         section = TypeAdapter(kind).validate_python(values)
     except ValidationError as error:

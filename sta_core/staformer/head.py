@@ -11,7 +11,7 @@ from sta_core.encoders.layers import mlp
 from sta_core.settings.models import TTC_STEP, StaformerSettings
 from sta_core.staformer import targets
 from sta_core.staformer.features import Features
-from sta_core.staformer.proposals import Proposer
+from sta_core.staformer.proposals import RegionProposalNetwork
 from sta_core.staformer.regions import pool_regions
 from sta_core.staformer.selection import Candidates, Outputs, keep_best
 from sta_core.staformer.targets import Targets, masked_mean
@@ -24,7 +24,7 @@ class Head(nn.Module):
     def __init__(self, settings: StaformerSettings, scene_width: int, nouns: int, verbs: int):
         super().__init__()
         self.settings, width = settings, settings.head_width
-        self.rpn = Proposer(settings)
+        self.rpn = RegionProposalNetwork(settings)
         self.box_features = TwoMLPHead(settings.pyramid_width * settings.roi_size**2, width)
         self.context = nn.Sequential(
             nn.Linear(width + scene_width, width), nn.ReLU(), nn.Linear(width, width)

@@ -11,7 +11,7 @@ from sta_core.settings.candidates import CandidateSettings
 from sta_core.staformer.model import Staformer
 from sta_core.staformer.selection import Candidates
 from sta_core.training.devices import uses_bf16, with_bf16_layers
-from sta_core.training.feeding import Read, answers, batch_size, even_parts, read_ahead
+from sta_core.training.feeding import Read, batch_size, batched_inference, even_parts, read_ahead
 
 
 class Footage(Protocol):
@@ -52,7 +52,9 @@ def find_candidates(
 
     most = settings.batch_size or batch_size(model, *model.settings.usual_still)
     batches = ((_reader(*pair), rows) for pair in shards for rows in even_parts(len(pair[0]), most))
-    found = answers(model, answer, read_ahead(model, batches), _precision(model, settings))
+    found = batched_inference(
+        model, answer, read_ahead(model, batches), _precision(model, settings)
+    )
     for stills, _ in shards:
         parts: list[Candidates] = []
         while sum(len(part.ttc) for part in parts) < len(stills):

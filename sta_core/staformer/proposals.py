@@ -33,7 +33,7 @@ class Proposals(NamedTuple):
     present: Tensor
 
 
-class Proposer(nn.Module):
+class RegionProposalNetwork(nn.Module):
     """An anchor's *answer* is its logit and its four deltas."""
 
     def __init__(self, settings: StaformerSettings) -> None:
@@ -44,20 +44,22 @@ class Proposer(nn.Module):
     @torch.no_grad()
     def forward(self, features: Features) -> Proposals:
         count = self.settings.train_proposals if self.training else self.settings.test_proposals
-        answers, per_level = self.answers(features), []
+        predictions, per_level = self.predictions(features), []
         most = min(count, features.sizes[0][0] * features.sizes[0][1] * self.shapes)
         for start, (rows, columns) in zip(
             level_starts(features.sizes), features.sizes, strict=True
         ):
-            logits = answers[..., 0].narrow(1, start * self.shapes, rows * columns * self.shapes)
+            logits = predictions[..., 0].narrow(
+                1, start * self.shapes, rows * columns * self.shapes
+            )
             best = logits.topk(min(most, logits.shape[1])).indices + start * self.shapes
             per_level.append(functional.pad(best, (0, most - best.shape[1]), value=OUTSIDE))
         anchors = torch.stack(per_level, dim=1)
-        chosen = rows_of(answers, anchors.clamp(min=0).flatten(1)).view(*anchors.shape, -1)
+        chosen = rows_of(predictions, anchors.clamp(min=0).flatten(1)).view(*anchors.shape, -1)
         found = boxes.decode(chosen[..., 1:], self._anchors(features)[anchors], features.shape)
         is_box = (found[..., 2:] - found[..., :2] >= SMALLEST_SIDE).all(-1)
         sound = is_box & (anchors != OUTSIDE) & chosen[..., 0].isfinite()
-        logits = chosen[..., 0].where(boxes.survivors(found, sound, NMS_IOU), -torch.inf).flatten(1)
+        logits = chosen[..., 0].where(boxes.nms(found, sound, NMS_IOU), -torch.inf).flatten(1)
         logits, order = logits.topk(min(count, logits.shape[1]))
         present = logits.isfinite()
         return Proposals(rows_of(found.flatten(1, 2), order).where(present[..., None], 0), present)
@@ -72,19 +74,21 @@ class Proposer(nn.Module):
         negative = (best < NEGATIVE_IOU) & ~positive
         drawn = targets.sample(positive, negative, SAMPLED_ANCHORS, POSITIVE_SHARE)
         at_pixels = self._answers_at(features, drawn.rows // self.shapes)
-        answers = at_pixels.take_along_dim(drawn.rows[..., None, None] % self.shapes, 2)[:, :, 0]
+        predictions = at_pixels.take_along_dim(drawn.rows[..., None, None] % self.shapes, 2)[
+            :, :, 0
+        ]
         errors = functional.binary_cross_entropy_with_logits(
-            answers[..., 0], drawn.positive.float(), reduction="none"
+            predictions[..., 0], drawn.positive.float(), reduction="none"
         )
         deltas = boxes.encode(
             rows_of(wanted.boxes, objects.gather(1, drawn.rows)), anchors[drawn.rows]
         )
         return {
             "objectness": drawn.mean(errors),
-            "proposal": drawn.box_loss(answers[..., 1:], deltas),
+            "proposal": drawn.box_loss(predictions[..., 1:], deltas),
         }
 
-    def answers(self, features: Features) -> Tensor:
+    def predictions(self, features: Features) -> Tensor:
         """[samples, anchors, 5], by level, row, column and shape."""
         convolution, levels, rims = self.head.conv[0][0], [], []
         for place, (stride, level) in enumerate(features.levels.items()):
@@ -95,10 +99,10 @@ class Proposer(nn.Module):
             else:
                 hidden = convolution(level)
             levels.append(self._answer(hidden.flatten(2).mT))
-        answers = torch.cat(levels, dim=1)
+        predictions = torch.cat(levels, dim=1)
         for rim in rims:
-            answers[:, rim] = self._answers_at(features, rim)
-        return answers.flatten(1, 2)
+            predictions[:, rim] = self._answers_at(features, rim)
+        return predictions.flatten(1, 2)
 
     def _answers_at(self, features: Features, pixels: Tensor) -> Tensor:
         """[samples, pixels, shapes, 5], for each sample's own pixels or for shared ones."""

@@ -30,7 +30,7 @@ class Enlargement(NamedTuple):
         """Pixels for each token."""
         return self.size[0] * self.size[1] / sum(m.shape[2] * m.shape[3] for m in self.maps)
 
-    def then(self, convolution: Any) -> "Enlargement":
+    def then(self, convolution: Any) -> Enlargement:
         """Both convolutions as one wider one. Only the outermost pixels differ, by the padding."""
         weight = functional.conv_transpose2d(convolution.weight, self.weight)
         passed_on = convolution.weight.sum((2, 3), dtype=torch.float32) * self.bias

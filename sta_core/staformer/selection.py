@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sta_core.boxes import rows_of, survivors
+from sta_core.boxes import nms, rows_of
 
 REPEAT_IOU, REPEAT_WORTH = 0.5, 0.2
 
@@ -55,14 +55,14 @@ def keep_best(
     way here to weaker proposals on other objects.
     """
     nouns, verbs = found.noun_logits.softmax(-1), found.verb_logits.softmax(-1)
-    chances, box_nouns = nouns[..., 1:].topk(min(boxed_nouns, nouns.shape[-1] - 1))
+    probabilities, box_nouns = nouns[..., 1:].topk(min(boxed_nouns, nouns.shape[-1] - 1))
     boxes = refine(found.deltas_of(box_nouns + 1))
-    verb_chance, verb = verbs[..., 1:].max(-1)
-    scores = (chances[..., 0] * verb_chance).where(present, -1)
+    verb_probability, verb = verbs[..., 1:].max(-1)
+    scores = (probabilities[..., 0] * verb_probability).where(present, -1)
     scores, order = scores.sort(descending=True, stable=True)
     pairs = box_nouns[..., 0] * verbs.shape[-1] + verb
     first_boxes, there, kinds = (rows_of(part, order) for part in (boxes[:, :, 0], present, pairs))
-    worth = torch.where(survivors(first_boxes, there, REPEAT_IOU, kinds), 1, REPEAT_WORTH)
+    worth = torch.where(nms(first_boxes, there, REPEAT_IOU, kinds), 1, REPEAT_WORTH)
     best = order.gather(1, (scores * worth).argsort(descending=True, stable=True)[:, :count])
     columns = nouns, verbs, found.ttc, found.ttc_logits.softmax(-1), box_nouns, boxes, present
     return Candidates(*(rows_of(column, best) for column in columns))

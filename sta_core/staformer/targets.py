@@ -23,7 +23,7 @@ class Targets(NamedTuple):
         """[samples, objects, boxes]. Padding overlaps less than nothing."""
         return iou(self.boxes, boxes).where(self.nouns[..., None] > 0, -1)
 
-    def at(self, objects: Tensor) -> "Targets":
+    def at(self, objects: Tensor) -> Targets:
         return Targets(*(rows_of(column, objects) for column in self))
 
 

@@ -7,12 +7,10 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from sta_core.errors import DiskFull, StaError
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 # Seconds before each further try. They come on top of botocore's own quick retries.
 BACK_OFF: tuple[float, ...] = (1, 2, 4, 8, 15, 30, 60, 60)
 PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
@@ -45,7 +43,7 @@ def explained(verb: str, url: str) -> Iterator[None]:
         raise StaError(f"Cannot {verb} {url}: {cause}") from error
 
 
-def patiently(work: Callable[[], T]) -> T:
+def with_retries[T](work: Callable[[], T]) -> T:
     """Repeats `work` after each passing fault. An inner call that gave up is not repeated."""
     pauses = iter(BACK_OFF)
     while True:

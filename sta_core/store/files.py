@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import gettempdir
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple
 from uuid import uuid4
 
 import orjson
@@ -19,10 +19,9 @@ from fsspec.implementations.local import LocalFileSystem
 
 from sta_core import limits
 from sta_core.errors import StaError, refuse_credentials
-from sta_core.store.faults import explained, patiently
+from sta_core.store.faults import explained, with_retries
 from sta_core.store.walk import walk
 
-T = TypeVar("T")
 STAMP_FACTS = ("size", "mtime", "created", "ETag", "etag")
 MOST_LISTINGS = 8
 SCHEME = re.compile(r"(?:\w+::)*([A-Za-z][\w+.-]*)://")
@@ -70,14 +69,14 @@ def absolute(url: str | os.PathLike[str]) -> str:
     return local_path(url) or url.rstrip("/")
 
 
-def request(verb: str, url: str, action: Callable[[AbstractFileSystem, str], T]) -> T:
+def request[T](verb: str, url: str, action: Callable[[AbstractFileSystem, str], T]) -> T:
     """`action(filesystem, path)`, with its errors explained and its passing faults waited out."""
 
     def once() -> T:
         with explained(verb, url):
             return action(*locate(url))
 
-    return patiently(once)
+    return with_retries(once)
 
 
 def exists(url: str) -> bool:
@@ -171,7 +170,7 @@ def read_bytes(url: str, limit: int | None = None) -> bytes:
         with reading(url, limit) as file:
             return file.read()
 
-    return patiently(once)
+    return with_retries(once)
 
 
 @contextmanager
@@ -222,7 +221,7 @@ def copy(source: str, target: str) -> None:
         with reading(source) as file, writing(target) as partial, partial.open("wb") as copied:
             shutil.copyfileobj(file, copied)
 
-    patiently(once)
+    with_retries(once)
 
 
 def move(source: str, target: str) -> None:

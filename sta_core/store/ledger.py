@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sta_core.errors import StaError
 from sta_core.store import files
-from sta_core.store.faults import patiently
+from sta_core.store.faults import with_retries
 from sta_core.store.schemas import LEDGER
 from sta_core.store.seal import BrokenSeal, checked_footer, checksum
 from sta_core.store.tables import Damaged
@@ -134,7 +134,7 @@ def _reads_whole(url: str) -> bool:
 
     try:
         if url.endswith(".parquet"):
-            patiently(check)
+            with_retries(check)
         elif url.endswith(".json"):
             files.read_json(url)
     except BrokenSeal:
@@ -151,4 +151,4 @@ def _checksum_of(url: str, size: int) -> int:
         with files.reading(url) as file:
             return checksum(file, size)
 
-    return patiently(read)
+    return with_retries(read)

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sta_core.errors import StaError, raise_faults
-from sta_core.store.faults import Outage, explained, patiently
+from sta_core.store.faults import Outage, explained, with_retries
 from sta_core.store.files import locate, read_bytes, writing
 from sta_core.store.seal import BrokenSeal, checked_footer, seal
 
@@ -129,7 +129,7 @@ class Table:
             with self.open(url) as file:
                 return _header(file)
 
-        return patiently(once)
+        return with_retries(once)
 
     def wrote(self, url: str, **facts: Any) -> bool:
         """Whether such a table is there, with these `facts` in its header."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import orjson
 
@@ -14,14 +14,13 @@ from sta_core.store import files
 from sta_core.store.keys import content_identity, key_of
 from sta_core.store.tables import check_version
 
-S = TypeVar("S")
 FORMAT_VERSION = 1
 HEADER_KEY = "sta"
 MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
 
 
 @dataclass(frozen=True)
-class Weights(Generic[S]):
+class Weights[S]:
     """A file trained or imported here, or a pretrained model's folder or `NAME@COMMIT`.
 
     `backbone` describes a pretrained part's shape. `fed_by` identifies the model, if any, whose
@@ -65,7 +64,7 @@ def mark_latest(url: str) -> None:
         files.write_json(f"{folder}/latest.json", {"version": FORMAT_VERSION, "file": name})
 
 
-def read_weights(url: str, model: str, kind: type[S]) -> Weights[S]:
+def read_weights[S](url: str, model: str, kind: type[S]) -> Weights[S]:
     def read(start: int, end: int) -> bytes:
         return files.request("read", url, lambda fs, path: fs.cat_file(path, start=start, end=end))
 
@@ -93,7 +92,7 @@ def read_weights(url: str, model: str, kind: type[S]) -> Weights[S]:
     )
 
 
-def pretrained(name: str, settings: S) -> Weights[S]:
+def pretrained[S](name: str, settings: S) -> Weights[S]:
     """Download now, so that a missing model stops a run before any work."""
     location = pinned(name)
     tensors = sorted(model_folder(location).glob(TENSORS))

@@ -1,6 +1,6 @@
 """The order of training. Every draw follows from the seed and the step.
 
-So a resumed run needs no saved random state, and pieces can move between devices.
+So a resumed run needs no saved random state, and micro-batches can move between devices.
 """
 
 from collections import defaultdict
@@ -16,7 +16,7 @@ from sta_core.settings.training import TrainingSettings
 from sta_core.training.examples import Examples
 
 
-class Piece(NamedTuple):
+class MicroBatch(NamedTuple):
     """What one device takes at once, and its `share` of the step's loss."""
 
     indices: list[int]
@@ -24,7 +24,7 @@ class Piece(NamedTuple):
     seed: int
 
 
-class Timetable:
+class BatchSampler:
     def __init__(
         self, examples: Examples, settings: TrainingSettings, seed: int, processes: int
     ) -> None:
@@ -36,12 +36,12 @@ class Timetable:
         self.epoch_steps = sum(count for _, count in self.groups)
         self.steps = settings.epochs * self.epoch_steps
 
-    def from_step(self, first: int) -> Iterator[list[Piece]]:
-        """Each step's pieces. Process `rank` takes `pieces[rank::processes]`."""
+    def from_step(self, first: int) -> Iterator[list[MicroBatch]]:
+        """Each step's micro-batches. Process `rank` takes `micro_batches[rank::processes]`."""
         for epoch in range(first // self.epoch_steps, self.settings.epochs):
             for step, batch in enumerate(self._batches(epoch), epoch * self.epoch_steps):
                 if step >= first:
-                    yield self._pieces(batch, step)
+                    yield self._micro_batches(batch, step)
 
     def _batches(self, epoch: int) -> list[np.ndarray]:
         random = np.random.default_rng([self.seed, epoch])
@@ -52,23 +52,24 @@ class Timetable:
         ]
         return [batches[index] for index in random.permutation(len(batches))]
 
-    def _pieces(self, batch: np.ndarray, step: int) -> list[Piece]:
+    def _micro_batches(self, batch: np.ndarray, step: int) -> list[MicroBatch]:
         at_once = self.processes * (self.settings.micro_batch or len(batch))
         parts = np.array_split(batch, -(-len(batch) // at_once) * self.processes)
         seeds = np.random.SeedSequence([self.seed, step, 1]).generate_state(len(parts)).tolist()
         # A device with nothing to do must still join in, so it repeats an example at no weight.
         return [
-            Piece((part if len(part) else batch[:1]).tolist(), len(part) / len(batch), seed)
+            MicroBatch((part if len(part) else batch[:1]).tolist(), len(part) / len(batch), seed)
             for part, seed in zip(parts, seeds, strict=True)
         ]
 
 
-class Loaded(Dataset[dict[str, Tensor]]):
-    """Examples by the piece, augmented alike in whichever process loads them."""
+class MicroBatches(Dataset[dict[str, Tensor]]):
+    """Examples by the micro-batch, augmented alike in whichever process loads them."""
 
     def __init__(self, examples: Examples) -> None:
         self.examples = examples
 
-    def __getitem__(self, piece: Piece) -> dict[str, Tensor]:
-        torch.default_generator.manual_seed(piece.seed + 1)  # The model draws from `seed` itself.
-        return default_collate([self.examples[index] for index in piece.indices])
+    def __getitem__(self, micro_batch: MicroBatch) -> dict[str, Tensor]:
+        # The model draws from `seed` itself.
+        torch.default_generator.manual_seed(micro_batch.seed + 1)
+        return default_collate([self.examples[index] for index in micro_batch.indices])

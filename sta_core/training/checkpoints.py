@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 import safetensors.torch
@@ -18,8 +18,6 @@ from sta_core.errors import StaError, blaming_no_video, raise_faults
 from sta_core.store.files import read_bytes, writing
 from sta_core.store.weights import FORMAT_VERSION, HEADER_KEY, Weights
 from sta_core.training.devices import pick_device
-
-M = TypeVar("M", bound=nn.Module)
 
 # Stages run one after another, so a process holds only the model in use.
 _loaded: LRUCache[tuple[str, ...], Any] = LRUCache(maxsize=1)
@@ -64,7 +62,7 @@ def save_weights(
         partial.chmod(mode)
 
 
-def restore(model: M, weights: Weights[Any]) -> M:
+def restore[M: nn.Module](model: M, weights: Weights[Any]) -> M:
     """Fill every tensor of `model`, or fail."""
     return fill(model, read_tensors(weights), weights.location)
 
@@ -79,7 +77,7 @@ def read_tensors(weights: Weights[Any]) -> dict[str, Tensor]:
     return tensors
 
 
-def fill(model: M, tensors: dict[str, Tensor], source: str) -> M:
+def fill[M: nn.Module](model: M, tensors: dict[str, Tensor], source: str) -> M:
     """Every tensor must have a place of its shape, and every place a tensor."""
     places = model.state_dict()
     faults = [f"{name} is missing" for name in places if name not in tensors]
@@ -93,7 +91,9 @@ def fill(model: M, tensors: dict[str, Tensor], source: str) -> M:
     return model
 
 
-def load_once(weights: Weights[Any], device: str, load: Callable[[], M], form: str = "") -> M:
+def load_once[M: nn.Module](
+    weights: Weights[Any], device: str, load: Callable[[], M], form: str = ""
+) -> M:
     """The model that `load` gives, ready to predict, kept for this process's later jobs.
 
     `form` tells apart two ways to load the same weights.
@@ -107,7 +107,7 @@ def load_once(weights: Weights[Any], device: str, load: Callable[[], M], form: s
         return _loaded[key]
 
 
-def load_trained(weights: Weights[Any], device: str, build: Callable[[], M]) -> M:
+def load_trained[M: nn.Module](weights: Weights[Any], device: str, build: Callable[[], M]) -> M:
     return load_once(weights, device, lambda: restore(build(), weights))
 
 

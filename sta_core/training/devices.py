@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sta_core.errors import StaError
-
-M = TypeVar("M", bound=nn.Module)
 
 
 def pick_device(choice: str) -> torch.device:
@@ -49,7 +47,7 @@ def fitting_examples(device: torch.device) -> int:
     return max(torch.cuda.get_device_properties(device).total_memory // (7 * 2**30), 1)
 
 
-def with_bf16_layers(model: M) -> M:
+def with_bf16_layers[M: nn.Module](model: M) -> M:
     """Round once the weights that autocast would round for every batch. Norms stay in fp32."""
     for module in model.modules():
         if isinstance(module, nn.Linear | nn.Conv2d):

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice, pairwise
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,7 +17,6 @@ from sta_core.errors import SharedFault
 from sta_core.training.devices import device_of, inference
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 Read = Callable[[slice], Sequence[np.ndarray]]
 Pixels = np.ndarray | Tensor
 Batch = Sequence[Pixels]
@@ -84,7 +83,7 @@ def frames_ahead(
     return (frames for (frames,) in read_ahead(model, batches))
 
 
-def answers(
+def batched_inference[T](
     model: Any, answer: Callable[..., T], batches: Iterable[Batch], precision: str = "gpu"
 ) -> Iterator[T]:
     """`answer(*batch)` for each. Once the GPU's memory has run out, it gets halves instead."""

@@ -20,10 +20,10 @@ from sta_core.errors import StaError
 from sta_core.hardware import usable_cores
 from sta_core.progress import progress
 from sta_core.settings.training import TrainingSettings
-from sta_core.training.batches import Loaded, Piece, Timetable
+from sta_core.training.batches import BatchSampler, MicroBatch, MicroBatches
+from sta_core.training.checkpoint_manager import CheckpointManager
 from sta_core.training.devices import fitting_examples, pick_device, training_precision
 from sta_core.training.examples import Examples
-from sta_core.training.journal import Journal
 
 log = logging.getLogger(__name__)
 MAX_LOADERS = 8
@@ -33,7 +33,7 @@ BATCHES_A_LOADER = 6
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingTask:
     """`score(model, rank, processes)` gives validation figures. Every process calls it at once."""
 
     build: Callable[[], nn.Module]
@@ -61,7 +61,7 @@ class Trainer:
     def __init__(
         self,
         name: str,
-        lesson: Lesson,
+        task: TrainingTask,
         settings: TrainingSettings,
         seed: int = 0,
         device: str = "auto",
@@ -69,9 +69,9 @@ class Trainer:
         loaders: int = -1,
         section: str = "train",
     ) -> None:
-        if not len(lesson.examples):
+        if not len(task.examples):
             raise StaError(f"The training split gives no examples for `sta train {name}`")
-        self.name, self.lesson, self.settings, self.section = name, lesson, settings, section
+        self.name, self.task, self.settings, self.section = name, task, settings, section
         target = pick_device(device)
         # On a CPU, loader processes would only take cores from the model.
         cores = usable_cores() // max(torch.cuda.device_count(), 1)
@@ -90,9 +90,9 @@ class Trainer:
             # Every process must cut the steps alike, whatever its own GPU holds.
             own = torch.tensor([fitting_examples(accelerator.device)], device=accelerator.device)
             settings = replace(settings, micro_batch=int(accelerator.gather(own).min()))
-        self.timetable = Timetable(lesson.examples, settings, seed, self.processes)
+        self.sampler = BatchSampler(task.examples, settings, seed, self.processes)
         set_seed(seed)
-        self.model = lesson.build().train()
+        self.model = task.build().train()
         self.objective = accelerator.prepare(_Objective(self.model))
         self.trained = [weight for weight in self.model.parameters() if weight.requires_grad]
         kind = torch.optim.Adam if settings.optimiser == "adam" else torch.optim.AdamW
@@ -102,44 +102,48 @@ class Trainer:
         if accelerator.scaler:
             self.parts["scaler"] = accelerator.scaler
 
-    def fit(self, journal: Journal, url: str) -> None:
-        """Train from wherever `journal` stopped, and write the best or last weights to `url`."""
-        timetable, leads = self.timetable, self.rank == 0
-        if done := journal.resume(self.parts):
-            log.info("Resuming %s after step %d of %d", self.name, done, timetable.steps)
-            if leads and done % timetable.epoch_steps == 0:
-                journal.keep_weights(self.model)
+    def fit(self, checkpoints: CheckpointManager, url: str) -> None:
+        """Train from the last checkpoint, and write the best or last weights to `url`."""
+        sampler, leads = self.sampler, self.rank == 0
+        if done := checkpoints.resume(self.parts):
+            log.info("Resuming %s after step %d of %d", self.name, done, sampler.steps)
+            if leads and done % sampler.epoch_steps == 0:
+                checkpoints.keep_weights(self.model)
         # All must have read the state before the first replaces or removes it.
         self.accelerator.wait_for_everyone()
         batches = iter(self._loader(done))
-        with progress(f"train {self.name}", timetable.steps - done, "steps", not leads) as bar:
-            for step, pieces in enumerate(timetable.from_step(done), done + 1):
-                values = self._step(step, pieces, batches)
-                if step == timetable.steps:
-                    self._check_result(pieces)
-                scored = self._validate(step, journal)
+        with progress(f"train {self.name}", sampler.steps - done, "steps", not leads) as bar:
+            for step, micro_batches in enumerate(sampler.from_step(done), done + 1):
+                values = self._step(step, micro_batches, batches)
+                if step == sampler.steps:
+                    self._check_result(micro_batches)
+                scored = self._validate(step, checkpoints)
                 if not leads:
                     continue
-                journal.note(step, values)
-                if (ends := scored or step == timetable.steps) or journal.due():
-                    journal.keep_state(step, self.parts, scored)
+                checkpoints.note(step, values)
+                if (ends := scored or step == sampler.steps) or checkpoints.due():
+                    checkpoints.keep_state(step, self.parts, scored)
                 if ends:
-                    journal.keep_weights(self.model)
+                    checkpoints.keep_weights(self.model)
                 bar.set_postfix(loss=values["loss/total"], refresh=False)
                 bar.update()
         if leads:
-            journal.finish(url)
-            log.info("Trained %s on %d examples", self.name, len(self.lesson.examples))
+            checkpoints.finish(url)
+            log.info("Trained %s on %d examples", self.name, len(self.task.examples))
         self.accelerator.wait_for_everyone()
         self.accelerator.free_memory()
 
     def _loader(self, done: int) -> DataLoader[dict[str, Tensor]]:
-        steps = self.timetable.from_step(done)
+        steps = self.sampler.from_step(done)
         on_cpu, loaders = self.accelerator.device.type == "cpu", self._loaders_that_fit()
         return DataLoader(
-            Loaded(self.lesson.examples),
+            MicroBatches(self.task.examples),
             batch_size=None,
-            sampler=(piece for pieces in steps for piece in pieces[self.rank :: self.processes]),
+            sampler=(
+                micro_batch
+                for micro_batches in steps
+                for micro_batch in micro_batches[self.rank :: self.processes]
+            ),
             num_workers=loaders,
             multiprocessing_context="spawn" if loaders else None,  # s3fs does not survive a fork
             pin_memory=not on_cpu,
@@ -149,7 +153,7 @@ class Trainer:
         """Loader processes hand over batches in shared memory, of which Docker gives 64 MB."""
         if not (self.loaders and Path(SHARED_MEMORY).is_dir()):
             return self.loaders
-        batch = Loaded(self.lesson.examples)[next(iter(self.timetable.from_step(0)))[0]]
+        batch = MicroBatches(self.task.examples)[next(iter(self.sampler.from_step(0)))[0]]
         size = sum(tensor.nbytes for tensor in batch.values()) * self.processes
         free = shutil.disk_usage(SHARED_MEMORY).free - SPARE_SHARED_BYTES
         if (fitting := max(free // (size * BATCHES_A_LOADER), 0)) < self.loaders:
@@ -161,36 +165,40 @@ class Trainer:
         return min(fitting, self.loaders)
 
     def _step(
-        self, step: int, pieces: list[Piece], batches: Iterator[dict[str, Tensor]]
+        self, step: int, micro_batches: list[MicroBatch], batches: Iterator[dict[str, Tensor]]
     ) -> dict[str, float]:
-        accelerator, own, rows = self.accelerator, pieces[self.rank :: self.processes], []
-        for piece in own:
+        accelerator, own, rows = self.accelerator, micro_batches[self.rank :: self.processes], []
+        for micro_batch in own:
             batch = send_to_device(next(batches), accelerator.device, non_blocking=True)
-            torch.default_generator.manual_seed(piece.seed)
+            torch.default_generator.manual_seed(micro_batch.seed)
             if accelerator.device.type == "cuda":
-                torch.cuda.manual_seed(piece.seed)
-            with nullcontext() if piece is own[-1] else accelerator.no_sync(self.objective):
+                torch.cuda.manual_seed(micro_batch.seed)
+            with nullcontext() if micro_batch is own[-1] else accelerator.no_sync(self.objective):
                 losses = self.objective(batch)
                 rows.append(torch.stack(list(losses.values())))
                 # DDP averages over the processes.
-                accelerator.backward(rows[-1].sum() * piece.share * self.processes)
+                accelerator.backward(rows[-1].sum() * micro_batch.share * self.processes)
         # Every process sees every loss, so that all of them stop together.
         gathered = accelerator.gather(torch.stack(rows).detach()[None]).cpu()
-        by_piece = gathered.transpose(0, 1).flatten(0, 1)
-        self._check_finite(step, pieces, list(losses), by_piece)
+        by_micro_batch = gathered.transpose(0, 1).flatten(0, 1)
+        self._check_finite(step, micro_batches, list(losses), by_micro_batch)
         if limit := self.settings.max_gradient_norm:
             accelerator.clip_grad_norm_(self.trained, limit)
-        rate = learning_rate(step - 1, self.timetable.epoch_steps, self.settings)
+        rate = learning_rate(step - 1, self.sampler.epoch_steps, self.settings)
         self.optimiser.param_groups[0]["lr"] = rate
         self.optimiser.step()
         self.optimiser.zero_grad()
-        means = (torch.tensor([piece.share for piece in pieces]) @ by_piece).tolist()
+        means = (
+            torch.tensor([micro_batch.share for micro_batch in micro_batches]) @ by_micro_batch
+        ).tolist()
         named = {f"loss/{name}": mean for name, mean in zip(losses, means, strict=True)}
         return {**named, "loss/total": sum(means), "learning_rate": rate}
 
-    def _check_result(self, pieces: list[Piece]) -> None:
+    def _check_result(self, micro_batches: list[MicroBatch]) -> None:
         """A step's loss comes before its update, so none has shown what the last update did."""
-        batch = send_to_device(Loaded(self.lesson.examples)[pieces[0]], self.accelerator.device)
+        batch = send_to_device(
+            MicroBatches(self.task.examples)[micro_batches[0]], self.accelerator.device
+        )
         with torch.no_grad(), self.accelerator.autocast():
             losses = _Objective(self.model.eval())(batch).values()
         self.model.train()
@@ -201,27 +209,30 @@ class Trainer:
             )
 
     def _check_finite(
-        self, step: int, pieces: list[Piece], names: list[str], losses: Tensor
+        self, step: int, micro_batches: list[MicroBatch], names: list[str], losses: Tensor
     ) -> None:
-        for piece, row in zip(pieces, losses.tolist(), strict=True):
+        for micro_batch, row in zip(micro_batches, losses.tolist(), strict=True):
             if broken := [n for n, loss in zip(names, row, strict=True) if not math.isfinite(loss)]:
+                samples = ", ".join(map(self.task.examples.name, micro_batch.indices))
                 raise StaError(
                     f"Training {self.name} stopped in step {step}: the {', '.join(broken)} loss is "
-                    f"not finite on {', '.join(map(self.lesson.examples.name, piece.indices))}. "
+                    f"not finite on {samples}. "
                     "Check those samples' labels, or lower "
                     f"{self.section}.{self.name}.learning_rate."
                 )
 
-    def _validate(self, step: int, journal: Journal) -> bool:
-        epoch, into = divmod(step, self.timetable.epoch_steps)
-        if into or not self.lesson.score:
+    def _validate(self, step: int, checkpoints: CheckpointManager) -> bool:
+        epoch, into = divmod(step, self.sampler.epoch_steps)
+        if into or not self.task.score:
             return False
         # Each process has its own running statistics, and the first one's are those saved.
         broadcast(list(self.model.buffers()))
-        journal.scores.append(self.lesson.score(self.model.eval(), self.rank, self.processes))
+        checkpoints.scores.append(self.task.score(self.model.eval(), self.rank, self.processes))
         self.model.train()
         if self.rank == 0:
-            figures = ", ".join(f"{name} {value:.2f}" for name, value in journal.scores[-1].items())
+            figures = ", ".join(
+                f"{name} {value:.2f}" for name, value in checkpoints.scores[-1].items()
+            )
             log.info("%s, epoch %d: %s", self.name, epoch, figures)
         return True
 

@@ -35,17 +35,15 @@ def opened(url: str) -> Iterator[VideoStream]:
             filesystem.open(path, "rb", block_size=REMOTE_BLOCK_BYTES)
         )
         options = {"format_whitelist": DEMUXERS}
-        container = stack.enter_context(
-            av.open(source, "r", container_options=options, metadata_errors="ignore")
-        )
+        container = stack.enter_context(av.open(source, "r", container_options=options))
         tracks = [each for each in container.streams.video if not each.disposition & PICTURE_TRACKS]
         if not tracks:
             raise BadVideo(f"{url} has no video track")
         stream = max(tracks, key=lambda each: bool(each.disposition & Disposition.default))
-        if stream.codec_context is None:
+        if stream.cctx is None:
             raise BadVideo(f"{url} has a codec that FFmpeg cannot decode")
         # Workers already fill the cores, a video each.
-        stream.codec_context.thread_count = 1
+        stream.cctx.thread_count = 1
         yield stream
 
 

@@ -34,7 +34,7 @@ class Display:
     maps_colours: bool = False
 
     @classmethod
-    def of(cls, first: av.VideoFrame, pixel_aspect: Fraction | None = None) -> Self:
+    def of(cls, first: av.VideoFrame, pixel_aspect: av.AVRational | Fraction | None = None) -> Self:
         """The first frame settles it for the video, as a player's window keeps its size."""
         a, b, c, d = 1, 0, 0, 1
         if (matrix := first.side_data.get("DISPLAYMATRIX")) is not None:

@@ -45,10 +45,10 @@ class Shard:
         url = keyed_url(f"{store}/frames", *key)
         return Archive(url, self.video, frames, shape, quality, as_official)
 
-    def clips(self, store: str, view: View, quality: int) -> "Clips":
+    def clips(self, store: str, view: View, quality: int) -> Clips:
         return self.clips_at(view.indices(self.frames, self.video.clock), store, view, quality)
 
-    def clips_at(self, indices: np.ndarray, store: str, view: View, quality: int) -> "Clips":
+    def clips_at(self, indices: np.ndarray, store: str, view: View, quality: int) -> Clips:
         shape = view.shape(self.video.width, self.video.height)
         quality = OFFICIAL_QUALITY if view.as_official else quality
         return Clips(self, self.archive(store, indices, shape, quality, view.as_official), indices)

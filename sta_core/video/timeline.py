@@ -127,7 +127,7 @@ def _timeline(url: str, _stamp: str, quickest: Source) -> Timeline:
 
 def _from_header(url: str, stream: VideoStream) -> Timeline | None:
     """An MP4's header lists every frame's time of decoding, which often settles when it shows."""
-    container, codec = container_of(stream), stream.codec_context.codec.canonical_name
+    container, codec = container_of(stream), stream.cctx.codec.canonical_name
     if "mp4" not in container.format.name or not stream.frames:
         return None
     times, keys, size, smallest = [], [], container.size or 0, 2**31
@@ -179,7 +179,7 @@ class _Packets(NamedTuple):
 def _list_packets(url: str) -> _Packets:
     rows, keys, is_broken = [], [], False
     with logged_errors() as errors, opened(url) as stream:
-        demuxer, is_vp8 = container_of(stream).format.name, stream.codec_context.name == "vp8"
+        demuxer, is_vp8 = container_of(stream).format.name, stream.cctx.name == "vp8"
         for number, packet in enumerate(packets_of(stream)):
             is_broken = is_broken or packet.is_corrupt
             is_hidden = is_vp8 and not memoryview(packet)[0] & VP8_SHOW_FRAME
@@ -208,7 +208,7 @@ def _from_packets(stream: VideoStream, packets: _Packets) -> Timeline | None:
     firsts = list(islice(pictures_of(stream, packets_of(stream)), 2))
     if not firsts or firsts[0].pts is None or _hides_reordering(stream, pts[shown]):
         return None
-    if stream.codec_context.has_b_frames and (np.diff(labels) == 0).any():
+    if stream.cctx.has_b_frames and (np.diff(labels) == 0).any():
         return None
     # A cut may begin with pictures that cannot be decoded. Two fields may make one picture.
     lost = int(np.searchsorted(labels, firsts[0].pts))
@@ -270,10 +270,10 @@ def _placed(keys: list[Keyframe], packet_of_frame: np.ndarray) -> list[Keyframe]
 
 
 def _is_countable(stream: VideoStream, smallest_packet: int) -> bool:
-    codec = stream.codec_context.codec
+    codec = stream.cctx.codec
     is_stamped = container_of(stream).format.name not in GUESSED_STAMPS
     if codec.canonical_name == "mpeg4":
-        is_whole = smallest_packet > UNCODED_MPEG4_BYTES and not stream.codec_context.has_b_frames
+        is_whole = smallest_packet > UNCODED_MPEG4_BYTES and not stream.cctx.has_b_frames
         return is_stamped and is_whole
     return is_stamped and (codec.intra_only or codec.canonical_name in A_PICTURE_A_PACKET)
 
@@ -281,8 +281,8 @@ def _is_countable(stream: VideoStream, smallest_packet: int) -> bool:
 def _hides_reordering(stream: VideoStream, pts: np.ndarray) -> bool:
     """AVI has only times of decoding, and a file that was remuxed from one keeps them."""
     if container_of(stream).format.name == "avi":
-        return bool(stream.codec_context.has_b_frames)
-    return bool(stream.codec_context.has_b_frames and (np.diff(pts) >= 0).all())
+        return bool(stream.cctx.has_b_frames)
+    return bool(stream.cctx.has_b_frames and (np.diff(pts) >= 0).all())
 
 
 def _described(

@@ -37,7 +37,7 @@ def render(script: Script) -> bytes:
     with av.open(file, "w", format="mp4") as container:
         options = {"preset": "ultrafast", "crf": "24", "g": "60", "threads": "1"}
         stream = container.add_stream("libx264", rate=FPS, options=options)
-        stream.width, stream.height = WIDTH, HEIGHT
+        stream.cctx.width, stream.cctx.height = WIDTH, HEIGHT
         for pixels in pictures(script):
             frame = av.VideoFrame.from_numpy_buffer(pixels, format="rgba")
             container.mux(stream.encode(reformatter.reformat(frame, format="yuv420p", threads=1)))

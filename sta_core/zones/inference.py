@@ -10,7 +10,7 @@ from sta_core.settings.pipeline import ZoneSettings
 from sta_core.store.weights import Weights
 from sta_core.training.checkpoints import load_once, restore
 from sta_core.training.devices import device_of, inference
-from sta_core.training.feeding import Pixels, answers, batch_size, frames_ahead
+from sta_core.training.feeding import Pixels, batch_size, batched_inference, frames_ahead
 from sta_core.video.archive import Archive
 from sta_core.zones.grouping import group_frames
 from sta_core.zones.siamese import Siamese
@@ -36,7 +36,7 @@ def frames_a_batch(model: Siamese) -> int:
 
 
 def embed_frames(model: Siamese, chunks: Iterable[Pixels]) -> torch.Tensor:
-    return torch.cat(list(answers(model, model.embed, ([chunk] for chunk in chunks))))
+    return torch.cat(list(batched_inference(model, model.embed, ([chunk] for chunk in chunks))))
 
 
 def find_zones(model: Siamese, archive: Archive, settings: ZoneSettings) -> dict[str, np.ndarray]:

@@ -18,7 +18,7 @@ from sta_core.credentials import holds_credentials, redacted
 from sta_core.errors import StaError
 from sta_core.settings.loading import load_settings
 from sta_core.store import faults, files, runs
-from sta_core.store.faults import Outage, patiently
+from sta_core.store.faults import Outage, with_retries
 from sta_core.store.ledger import Ledger
 from sta_core.store.schemas import LEDGER, ZONES
 from sta_core.store.weights import latest
@@ -117,7 +117,7 @@ def test_a_refusal_is_not_tried_again_nor_taken_for_absence(scripted, pauses):
 def test_an_outage_is_waited_for_once_however_deep_it_is_met(scripted, pauses):
     scripted += [503] * 100
     with pytest.raises(Outage, match="s3://bucket/file"):
-        patiently(lambda: files.read_bytes("s3://bucket/file"))
+        with_retries(lambda: files.read_bytes("s3://bucket/file"))
     assert len(pauses) == len(faults.BACK_OFF)
 
 
@@ -127,7 +127,7 @@ def test_a_full_disk_is_permanent(pauses):
             raise OSError(errno.ENOSPC, "No space left")
 
     with pytest.raises(StaError, match="Cannot write here: No space left"):
-        patiently(write)
+        with_retries(write)
     assert pauses == []
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sta_core.errors import StaError
-from sta_core.training.feeding import answers, even_parts, read_ahead
+from sta_core.training.feeding import batched_inference, even_parts, read_ahead
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -60,7 +60,7 @@ def test_when_memory_runs_out_batches_halve_and_stay_small():
             raise torch.OutOfMemoryError
         return 2 * rows
 
-    found = answers(model(), doubled, [[np.arange(10)], [np.arange(10, 17)]])
+    found = batched_inference(model(), doubled, [[np.arange(10)], [np.arange(10, 17)]])
     assert torch.cat(list(found)).tolist() == list(range(0, 34, 2))
     assert tried == [10, 5, 3, 3, 3, 1, 3, 3, 1]
 
@@ -70,7 +70,7 @@ def test_a_gpu_that_holds_no_sample_is_named():
         raise torch.OutOfMemoryError
 
     with pytest.raises(StaError, match="too little free memory for one sample"):
-        list(answers(model(), never, [[np.arange(5)]]))
+        list(batched_inference(model(), never, [[np.arange(5)]]))
 
 
 @pytest.mark.skipif(DEVICE != "cuda", reason="there is no GPU")
@@ -81,5 +81,5 @@ def test_a_real_gpu_recovers_from_running_out():
         torch.empty(len(rows) * third, dtype=torch.uint8, device="cuda")
         return rows
 
-    assert [len(part) for part in answers(model(), hungry, [[np.arange(8)]])] == [2] * 4
+    assert [len(part) for part in batched_inference(model(), hungry, [[np.arange(8)]])] == [2] * 4
     torch.cuda.empty_cache()

@@ -12,8 +12,8 @@ from torchvision.ops import batched_nms
 from sta_core.classes import Classes
 from sta_core.fusion.boxes import suppress
 from sta_core.fusion.ensemble import merge
+from sta_core.fusion.external import fuse_external
 from sta_core.fusion.fuse import Context, fuse
-from sta_core.fusion.listed import fuse_listed
 from sta_core.fusion.priors import count_pairs, hotspot_values, prior_ratios, verb_lift
 from sta_core.fusion.proposals import posterior
 from sta_core.settings.pipeline import FusionSettings, RegressorError
@@ -175,11 +175,11 @@ def test_a_regressed_time_is_spread_by_its_error():
 
 def test_another_method_s_scores_are_reweighed_as_odds():
     listed = prediction_table([("a", NEAR, 1, 0, 0.5, 0.5), ("a", FAR, 0, 1, 0.5, 0.9)])
-    assert fuse_listed(listed, PLAIN, JOINT).equals(listed)
+    assert fuse_external(listed, PLAIN, JOINT).equals(listed)
     # The odds of 1 and 9 are multiplied by 5/3 twice, and by 1/3 twice.
-    fused = fuse_listed(listed, replace(PLAIN, priors=FAVOURED), JOINT)
+    fused = fuse_external(listed, replace(PLAIN, priors=FAVOURED), JOINT)
     assert fused["score"].to_list() == pytest.approx([25 / 34, 0.5])
-    fused = fuse_listed(
+    fused = fuse_external(
         listed, replace(PLAIN, hotspots=HOTSPOTS), replace(JOINT, hotspot_width=0.25)
     )
     assert fused["score"].to_list() == pytest.approx([0.5, 0.9 * math.exp(-2)])

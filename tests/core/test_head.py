@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision import ops
 
-from benchmarks.plain import plainly
-from sta_core.boxes import survivors
+from benchmarks.speed.plain import plainly
+from sta_core.boxes import nms
 from sta_core.classes import Classes
 from sta_core.settings.models import Quirks, StaformerSettings, TowerSettings
 from sta_core.staformer import targets
@@ -70,7 +70,7 @@ def test_survivors_are_those_of_greedy_nms(seed, count, threshold):
         torch.randint(2, (2, count)).to(DEVICE),
     )
     for own, there, kind, kept in zip(
-        boxes, present, kinds, survivors(boxes, present, threshold, kinds), strict=True
+        boxes, present, kinds, nms(boxes, present, threshold, kinds), strict=True
     ):
         rows = there.nonzero()[:, 0]
         expected = rows[ops.batched_nms(own[rows], -rows.float(), kind[rows], threshold)]
@@ -80,7 +80,7 @@ def test_survivors_are_those_of_greedy_nms(seed, count, threshold):
 def test_a_long_chain_of_overlaps_keeps_every_other_box():
     lefts = torch.arange(101.0, device=DEVICE)[:, None]
     boxes = lefts * lefts.new_tensor([1, 0, 1, 0]) + lefts.new_tensor([0, 0, 4, 1])
-    kept = survivors(boxes, torch.ones(101, dtype=torch.bool, device=DEVICE), 0.5)
+    kept = nms(boxes, torch.ones(101, dtype=torch.bool, device=DEVICE), 0.5)
     assert kept.nonzero()[:, 0].tolist() == list(range(0, 101, 2))
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from sta_core.datasets.folder import ingest_videos
 from sta_core.datasets.manifest import Video
-from sta_core.hotspots.data import Reaches
+from sta_core.hotspots.data import HotspotDataset
 from sta_core.hotspots.forecaster import Forecaster
 from sta_core.hotspots.futures import future_frames, label_futures
 from sta_core.hotspots.inference import find_hotspots
@@ -116,7 +116,7 @@ def test_flow_follows_the_room_and_not_a_hand_that_fills_most_of_the_view():
 def test_the_forecaster_extrapolates_and_draws_each_sample_alone(tmp_path):
     clips, seen, paths = straight_reaches(512, seed=0)
     futures = {"uid": clips.shard.uids, "paths": paths.reshape(512, -1), "contact": paths[:, 0, -1]}
-    examples = Reaches([(clips, seen, FUTURES.frame(futures))], 32)
+    examples = HotspotDataset([(clips, seen, FUTURES.frame(futures))], 32)
     model = trained(
         lambda: Forecaster(SETTINGS),
         examples,

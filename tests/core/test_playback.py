@@ -66,13 +66,13 @@ def one_colour(path, planes, pixel_format, codec="libx265", **tags):
     with av.open(path, "w") as container:
         options = {"x265-params": "lossless=1:log-level=none"}
         stream = container.add_stream(codec, 30, options=options)
-        stream.width, stream.height, stream.pix_fmt = 64, 64, pixel_format
+        stream.cctx.width, stream.cctx.height, stream.cctx.pix_fmt = 64, 64, pixel_format
         frame = av.VideoFrame(64, 64, pixel_format)
         for plane, value in zip(frame.planes, planes, strict=True):
             kind = np.uint16 if "10" in pixel_format else np.uint8
             plane.update(np.full(plane.buffer_size // kind().nbytes, round(value), kind))
         for name, value in tags.items():
-            setattr(stream.codec_context, name, value)
+            setattr(stream.cctx, name, value)
         container.mux([*stream.encode(frame), *stream.encode()])
     return read_frames(path, [0])[0, 32, 32].astype(int)
 
@@ -112,7 +112,11 @@ def test_hdr_is_mapped_to_the_colour_that_it_was_made_from(tmp_path, transfer):
 def test_wide_pixels_are_stretched_before_they_are_turned(tmp_path, turns, size):
     with av.open(path := tmp_path / "a.mp4", "w") as container:
         stream = container.add_stream("libx264", 30)
-        stream.width, stream.height, stream.codec_context.sample_aspect_ratio = 160, 48, Fraction(2)
+        stream.cctx.width, stream.cctx.height, stream.cctx.sample_aspect_ratio = (
+            160,
+            48,
+            Fraction(2),
+        )
         stream.set_display_rotation(90 * turns)
         for pixels in numbered_frames(6):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import ablation
+from benchmarks.accuracy import ablation
 from sta_core.classes import Classes
 from sta_core.datasets.folder import ingest_videos
 from sta_core.encoders.protocols import Tokens

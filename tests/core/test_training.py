@@ -14,10 +14,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from sta_core.errors import StaError
 from sta_core.settings.loading import load_settings
 from sta_core.settings.training import TrainingSettings
-from sta_core.training.batches import Timetable
+from sta_core.training.batches import BatchSampler
+from sta_core.training.checkpoint_manager import CheckpointManager
 from sta_core.training.examples import Examples
-from sta_core.training.journal import Journal
-from sta_core.training.loop import Lesson, Trainer, learning_rate
+from sta_core.training.loop import Trainer, TrainingTask, learning_rate
 
 SETTINGS = TrainingSettings(epochs=4, batch_size=4, learning_rate=0.1, max_gradient_norm=0)
 
@@ -49,13 +49,13 @@ class Killed(Exception):
     pass
 
 
-def train(folder, lesson, settings=SETTINGS, **options):
+def train(folder, task, settings=SETTINGS, **options):
     def save(url, model):
         with open(url, "w") as file:
             json.dump(model.value.item(), file)
 
-    journal = Journal(str(folder), save, minutes=0)
-    Trainer("mean", lesson, settings, device="cpu", **options).fit(journal, f"{folder}/out")
+    checkpoints = CheckpointManager(str(folder), save, minutes=0)
+    Trainer("mean", task, settings, device="cpu", **options).fit(checkpoints, f"{folder}/out")
     return json.loads((folder / "out").read_text())
 
 
@@ -78,7 +78,7 @@ def test_accumulating_equals_plain_adam_on_the_whole_batch(tmp_path, micro_batch
         optimiser.zero_grad()
         plain.losses({"x": torch.tensor(values)})["error"].backward()
         optimiser.step()
-    trained = train(tmp_path, Lesson(Mean, Numbers(values)), settings)
+    trained = train(tmp_path, TrainingTask(Mean, Numbers(values)), settings)
     assert trained == pytest.approx(plain.value.item(), abs=1e-6)
 
 
@@ -86,7 +86,7 @@ def test_accumulating_equals_plain_adam_on_the_whole_batch(tmp_path, micro_batch
 def test_an_epoch_weighs_every_example_once(count, batch_size, micro_batch, processes):
     examples = Numbers([0] * count)
     settings = TrainingSettings(epochs=1, batch_size=batch_size, micro_batch=micro_batch)
-    steps = list(Timetable(examples, settings, 0, processes).from_step(0))
+    steps = list(BatchSampler(examples, settings, 0, processes).from_step(0))
     seen = [index for step in steps for piece in step if piece.share for index in piece.indices]
     assert sorted(seen) == list(range(count))
     for step in steps:
@@ -111,10 +111,10 @@ def curves(folder):
 def test_a_kill_at_any_write_changes_nothing(tmp_path, monkeypatch):
     from sta_core.store import files
 
-    lesson = Lesson(lambda: Mean(noise=1), Numbers(range(9), noise=1), peaked)
+    task = TrainingTask(lambda: Mean(noise=1), Numbers(range(9), noise=1), peaked)
     whole, writes, writing = tmp_path / "whole", [], files.writing
     monkeypatch.setattr(files, "writing", lambda url: writes.append(url) or writing(url))
-    best = train(whole, lesson)
+    best = train(whole, task)
     assert json.loads((whole / "scores.json").read_text())["best_epoch"] == 2
     assert best == json.loads((whole / "best.safetensors").read_text())
     assert best < json.loads((whole / "last.safetensors").read_text())
@@ -131,18 +131,18 @@ def test_a_kill_at_any_write_changes_nothing(tmp_path, monkeypatch):
 
         monkeypatch.setattr(files, "writing", dying)
         with pytest.raises(Killed):
-            train(folder := tmp_path / str(last), lesson)
+            train(folder := tmp_path / str(last), task)
         monkeypatch.setattr(files, "writing", writing)
-        assert train(folder, lesson) == best
+        assert train(folder, task) == best
         assert curves(folder) == curves(whole)
         for name in ("last.safetensors", "scores.json"):
             assert (folder / name).read_text() == (whole / name).read_text()
 
 
 def test_a_loss_that_is_not_finite_names_its_examples(tmp_path):
-    lesson = Lesson(Mean, Numbers([1.0, 2.0, math.nan, 4.0]))
+    task = TrainingTask(Mean, Numbers([1.0, 2.0, math.nan, 4.0]))
     with pytest.raises(StaError, match=r"error loss is not finite on example 2\. .*mean\.learning"):
-        train(tmp_path, lesson, replace(SETTINGS, micro_batch=1))
+        train(tmp_path, task, replace(SETTINGS, micro_batch=1))
 
 
 def test_mixed_precision_reaches_the_model(tmp_path):
@@ -153,11 +153,11 @@ def test_mixed_precision_reaches_the_model(tmp_path):
             kinds.add((torch.ones(1, 1) @ torch.ones(1, 1)).dtype)
             return super().losses(batch)
 
-    train(tmp_path, Lesson(Watched, Numbers([1.0])), precision="bf16")
+    train(tmp_path, TrainingTask(Watched, Numbers([1.0])), precision="bf16")
     assert kinds == {torch.bfloat16}
 
 
 def test_a_damaged_state_is_named(tmp_path):
     (tmp_path / "state.pt").write_bytes(b"half")
     with pytest.raises(StaError, match=r"state\.pt is damaged"):
-        train(tmp_path, Lesson(Mean, Numbers([1.0])))
+        train(tmp_path, TrainingTask(Mean, Numbers([1.0])))

@@ -9,9 +9,10 @@ import pytest
 import torch
 from transformers import AutoProcessor
 
-from benchmarks import hands, zones
+from benchmarks.accuracy import hands
+from benchmarks.speed import zones
 from sta_core.datasets.ego4d import ingest_ego4d
-from sta_core.encoders.joint import Siglip
+from sta_core.encoders.dual import Siglip
 from sta_core.errors import StaError
 from sta_core.evaluation import check
 from sta_core.fusion.boxes import overlap

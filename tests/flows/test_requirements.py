@@ -1,4 +1,4 @@
-"""A flow that cannot end right stops before any work, and names the cure."""
+"""A flow that cannot end right stops before any work, and names the hint."""
 
 import dataclasses
 import os
@@ -24,8 +24,8 @@ def refusal(*args, **kwargs):
 
 def test_an_empty_store_names_everything_that_it_lacks(tiny_demo, tmp_path):
     message = refusal("run", tmp_path, manifest=tiny_demo.manifest)
-    for cure in ("`sta train staformer demo", "`sta rebuild demo", "`sta train hotspots demo"):
-        assert cure in message
+    for hint in ("`sta train staformer demo", "`sta rebuild demo", "`sta train hotspots demo"):
+        assert hint in message
     assert f"--manifest {tiny_demo.manifest} --store {tmp_path}`" in message
     assert list(tmp_path.iterdir()) == []
 
@@ -60,10 +60,10 @@ def test_other_classes_in_the_database(tiny_demo, store, reordered, tmp_path):
     assert "database's and STAformer's classes differ" in refusal("run", store, manifest=unlabelled)
 
 
-@pytest.mark.parametrize(("model", "cure"), [("encoder", "rebuild"), ("hands", "train hotspots")])
-def test_what_was_built_on_other_weights_is_refused(tiny_demo, store, model, cure):
+@pytest.mark.parametrize(("model", "hint"), [("encoder", "rebuild"), ("hands", "train hotspots")])
+def test_what_was_built_on_other_weights_is_refused(tiny_demo, store, model, hint):
     inline("train", store, f"train.{model}.epochs=2", manifest=tiny_demo.manifest, model=model)
-    assert f"`sta {cure} " in refusal("run", store, manifest=tiny_demo.manifest)
+    assert f"`sta {hint} " in refusal("run", store, manifest=tiny_demo.manifest)
 
 
 def test_a_setting_that_the_weights_contradict_is_not_ignored(tiny_demo, store):

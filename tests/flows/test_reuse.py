@@ -14,7 +14,7 @@ from sta_core.classes import Classes
 from sta_core.datasets.manifest import Manifest
 from sta_core.errors import StaError
 from sta_core.evaluation import check, evaluate
-from sta_core.fusion.listed import read_listed
+from sta_core.fusion.external import read_external
 from sta_tasks.fusion import ShardSource
 from sta_tasks.jobs import Runner
 from tests.helpers import computed, dump, inline, predictions_of
@@ -201,4 +201,4 @@ def test_another_method_s_scores_are_scaled_alike_whichever_samples_are_asked_fo
     results = {uid: [guess | {"time_to_contact": 1.0, "score": s}] for uid, s in scores.items()}
     file = dump(tmp_path / "s.json", {"results": results})
     for uids, expected in ((["a", "b"], [0, 0.5]), (["c"], [1])):
-        assert read_listed(file, uids, Classes())["score"].to_list() == expected
+        assert read_external(file, uids, Classes())["score"].to_list() == expected

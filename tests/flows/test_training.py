@@ -52,10 +52,10 @@ def with_frames(unbroken, tmp_path):
     return tmp_path
 
 
-def assert_learned_the_same(store, journal):
+def assert_learned_the_same(store, checkpoints):
     """Sums over other threads differ in their last bits. Each process has its own statistics."""
     (last,) = store.glob("training/staformer/*/last.safetensors")
-    ours, expected = load_file(last), load_file(journal / "last.safetensors")
+    ours, expected = load_file(last), load_file(checkpoints / "last.safetensors")
     names = [name for name in expected if name.endswith("weight")]
     errors = torch.cat([(ours[name] - expected[name]).flatten() for name in names])
     # Ten steps move a weight by up to 1e-2.
@@ -127,8 +127,8 @@ def test_validation_scores_what_a_run_would(tiny_demo, store):
         "train.staformer.epochs=10",
         "train.staformer.batch_size=4",
     )
-    journal = Path(train(store, url, *longer)["staformer_training"])
-    scores = json.loads((journal / "scores.json").read_text())
+    checkpoints = Path(train(store, url, *longer)["staformer_training"])
+    scores = json.loads((checkpoints / "scores.json").read_text())
     usual = (
         "paper",
         "fusion.min_score=0.002",
@@ -154,12 +154,12 @@ def test_a_final_entry_learns_from_val_too_and_says_so(tiny_demo, store, tmp_pat
     ingest_ego4d(str(world)).save(manifest := str(tmp_path / "manifest"))
     options = ("final", "fusion.hotspots=false", "train.staformer.validate=true")
 
-    journal = Path(train(store, manifest, *options)["staformer_training"])
+    checkpoints = Path(train(store, manifest, *options)["staformer_training"])
     database = inline("rebuild", store, *options, manifest=manifest)["outputs"]["database"]
     entry = inline("submit", store, *options, manifest=manifest)
     scored = inline("run", store, *options, manifest=manifest)
 
-    assert not (journal / "best.safetensors").exists()
+    assert not (checkpoints / "best.safetensors").exists()
     assert {name.split("-")[2] for name in pl.read_parquet(database)["video"]} == {"train", "val"}
     assert (entry["split"], entry["trained_on"]) == ("test", {})
     assert check(entry["outputs"]["zip"], annotations) == []

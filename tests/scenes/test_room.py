@@ -11,14 +11,14 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from benchmarks.scene import FRAMES, HEIGHT, SEED, quality, room_settings
 from benchmarks.scene_files import epic_fields, stand_ins, write_film, write_room
 from benchmarks.scene_room import ACTIONS, BALL, BOXES, KETTLE, RADIUS, ball_at, film
+from benchmarks.speed.scene import FRAMES, HEIGHT, SEED, quality, room_settings
 from sta_core import limits
 from sta_core.datasets.folder import ingest_videos
 from sta_core.errors import StaError
 from sta_core.scenes import encoders
-from sta_core.scenes.encoders import load_clap, load_joint
+from sta_core.scenes.encoders import load_clap, load_dual_encoder
 from sta_core.scenes.scene import Scene
 from sta_core.scenes.tables import TRUTH
 from sta_core.settings.scenes import FieldSettings
@@ -145,7 +145,7 @@ def test_without_poses_or_sound_the_command_says_so(room, tmp_path, sound, lack)
 
 
 def test_a_manifests_video_is_searched_with_egovlp_and_clap(room, tmp_path, monkeypatch):
-    monkeypatch.setattr(encoders, "load_joint", load_joint)
+    monkeypatch.setattr(encoders, "load_dual_encoder", load_dual_encoder)
     monkeypatch.setattr(encoders, "load_clap", load_clap)
     tensors = released.tensors("egovlp", word_embeddings=50265)
     api.import_weights(

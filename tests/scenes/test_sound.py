@@ -6,7 +6,7 @@ import transformers
 from PIL import Image
 
 from benchmarks.scene_files import RATE, write_film
-from sta_core.encoders.joint import image_text_encoder
+from sta_core.encoders.dual import image_text_encoder
 from sta_core.scenes.clap import Clap
 from sta_core.scenes.encoders import embed_soundtrack, embed_texts
 from sta_core.scenes.soundtrack import lack_of_sound, windows

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from benchmarks.worlds import MODEL_ALONE, flow, on_every_core, over_seeds, trained
+from benchmarks.accuracy.worlds import MODEL_ALONE, flow, on_every_core, over_seeds, trained
 from sta_core.world.catalogue import TEST_SEEDS
 
 # The small encoders always train, so C1, which differs from C2 in that alone, is left out.

@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from benchmarks.footage import FOLDER, repeated
-from benchmarks.interfaces import Command
+from benchmarks.speed.interfaces import Command
 from sta_core import evaluation
 from sta_core.datasets.ego4d import ingest_ego4d
 from sta_core.settings.pipeline import Settings, WorldSettings
@@ -125,7 +125,7 @@ def _commands(source: str, folder: str, video: str, outputs: dict[str, str]) -> 
 
 def _others(folder: str, size: str) -> Iterator[Command]:
     """Those that need no manifest. Their inputs take PyTorch to make, so they come last."""
-    from benchmarks import scene_commands
+    from benchmarks.speed import scene_commands
     from tests import released
 
     world, scale = SIZES[size]

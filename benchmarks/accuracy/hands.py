@@ -15,7 +15,7 @@ from sta_core.store.schemas import BOX
 from sta_core.video import read_frames
 from sta_flows import single
 
-LABELS = Path(__file__).parents[1] / "data_manifests/real-clips/hands.csv"
+LABELS = Path(__file__).parents[2] / "data_manifests/real-clips/hands.csv"
 
 
 def run(*uses: str) -> dict[str, Any]:

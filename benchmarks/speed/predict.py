@@ -15,7 +15,7 @@ import torch
 
 from benchmarks.measure import timed
 from benchmarks.networks import busy_share, hardware, random_staformer, shard_of
-from benchmarks.plain import plainly
+from benchmarks.speed.plain import plainly
 from sta_core.settings.candidates import CandidateSettings
 from sta_core.settings.models import StaformerSettings
 from sta_core.staformer.inference import find_candidates, made_ready
@@ -61,7 +61,7 @@ def light() -> dict[str, Any]:
 
 
 def stage() -> dict[str, Any]:
-    from benchmarks.stage import time_stage
+    from benchmarks.speed.stage import time_stage
 
     return time_stage(_ready(FULL, USUAL), SHARDS)
 

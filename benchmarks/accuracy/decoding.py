@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from benchmarks.modules import prepared
-from benchmarks.worlds import flow, on_every_core, over_seeds, space_of
+from benchmarks.accuracy.modules import prepared
+from benchmarks.accuracy.worlds import flow, on_every_core, over_seeds, space_of
 from sta_core.evaluation.metric import top5_map
 from sta_core.store.schemas import PREDICTIONS
 from sta_core.world.catalogue import TEST_SEEDS

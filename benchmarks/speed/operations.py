@@ -98,7 +98,7 @@ def pool() -> dict[str, Any]:
     """What `overhead` would be without Prefect and Dask."""
     places, workers = (_fresh_store("overhead"), _dense_manifest()), worker_count(0)
     threads = json.dumps(dict.fromkeys(THREAD_VARIABLES, str(CPU_COUNT // workers)))
-    arguments = ("-m", "benchmarks.pool", *places, workers, threads, *TINY, *LONG_RUN)
+    arguments = ("-m", "benchmarks.speed.pool", *places, workers, threads, *TINY, *LONG_RUN)
     result = _measured("python", *arguments, PYTHONPATH=str(ROOT))
     return _overhead({**result, "event_loop_seconds": 0})
 

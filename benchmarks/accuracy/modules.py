@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from benchmarks.worlds import flow, on_every_core, over_seeds, space_of, trained
+from benchmarks.accuracy.worlds import flow, on_every_core, over_seeds, space_of, trained
 from sta_core.affordances.memory import Memory
 from sta_core.evaluation.metric import top5_map
 from sta_core.fusion.fuse import Context, fuse

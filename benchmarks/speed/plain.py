@@ -148,10 +148,13 @@ class PlainHead(nn.Module):
         every_box = clip_boxes_to_image(
             self.rois.box_coder.decode(found.deltas, [proposals]), shape
         )
-        chances, box_nouns = nouns[:, 1:].topk(min(boxed, nouns.shape[1] - 1))
+        probabilities, box_nouns = nouns[:, 1:].topk(min(boxed, nouns.shape[1] - 1))
         boxes = every_box.take_along_dim(box_nouns[..., None] + 1, 1)
-        verb_chance, verb = verbs[:, 1:].max(1)
-        scores, pairs = chances[:, 0] * verb_chance, box_nouns[:, 0] * verbs.shape[1] + verb
+        verb_probability, verb = verbs[:, 1:].max(1)
+        scores, pairs = (
+            probabilities[:, 0] * verb_probability,
+            box_nouns[:, 0] * verbs.shape[1] + verb,
+        )
         worth = torch.full_like(scores, REPEAT_WORTH)
         with torch.autocast(scores.device.type, enabled=False):
             # It parts the pairs by moving their boxes millions of pixels, which float32 would blur.

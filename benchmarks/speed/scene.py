@@ -16,11 +16,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks import scene_baseline
 from benchmarks.measure import timed
-from benchmarks.scene_baseline import NeuralDiff
-from benchmarks.scene_query import time_queries, units
 from benchmarks.scene_room import BALL, HAND, SECONDS, Footage, ball_at, film, lens
+from benchmarks.speed import scene_baseline
+from benchmarks.speed.scene_baseline import NeuralDiff
+from benchmarks.speed.scene_query import time_queries, units
 from sta_core.scenes.cameras import bounds_of
 from sta_core.scenes.features import Distillation, FeatureField
 from sta_core.scenes.field import Field
@@ -28,8 +28,8 @@ from sta_core.scenes.fitting import Colours, fit
 from sta_core.scenes.indexing import index_rows, render
 from sta_core.scenes.rays import Rays, Rig
 from sta_core.settings.scenes import FeatureSettings, FieldSettings, IndexSettings
+from sta_core.training.checkpoint_manager import CheckpointManager
 from sta_core.training.devices import pick_device, uses_bf16
-from sta_core.training.journal import Journal
 
 CASES = ("fit", "render", "defaults", "query")
 DEVICE = pick_device("auto")
@@ -61,7 +61,7 @@ def run(*cases: str) -> dict[str, Any]:
     if "search" in cases:
         result["search"] = score_rooms()
     if "recipes" in cases:
-        from benchmarks.scene_recipes import find_steps
+        from benchmarks.accuracy.scene_recipes import find_steps
 
         result["recipes"] = find_steps()
     return result
@@ -167,10 +167,10 @@ def time_defaults(footage: Footage) -> dict[str, float]:
     count, features, index = 100 if ON_GPU else 4, FeatureSettings(), IndexSettings()
     fitting, field = fit_field(footage, FieldSettings(steps=count))
     vectors = [units(HAND, scene_baseline.FEATURES) for _ in footage.things]
-    lesson = Distillation(field, features, footage.cameras, footage.things, vectors)
-    distilling = _train(lambda: lesson, count, features.learning_rate, "fp32")[0]
+    task = Distillation(field, features, footage.cameras, footage.things, vectors)
+    distilling = _train(lambda: task, count, features.learning_rate, "fp32")[0]
     cameras = replace(footage.cameras[:count], lens=lens((index.size, index.size * 16 // 9)))
-    rows = index_rows(lesson.features, cameras, np.arange(len(cameras)), index.regions)
+    rows = index_rows(task.features, cameras, np.arange(len(cameras)), index.regions)
     return {
         "field_step": fitting / count,
         "features_step": distilling / count,
@@ -207,20 +207,18 @@ def _baseline(footage: Footage) -> NeuralDiff:
 def _fit(
     footage: Footage, build: Callable[[], nn.Module], rays: int, steps: int, rate: float, kind: str
 ) -> tuple[float, Any]:
-    def lesson() -> Colours:
+    def task() -> Colours:
         return Colours(build(), footage.cameras[~HELD_OUT], footage.frames[~HELD_OUT], rays)
 
-    seconds, fitted = _train(lesson, steps, rate, kind)
+    seconds, fitted = _train(task, steps, rate, kind)
     return seconds, fitted.field
 
 
-def _train(
-    lesson: Callable[[], nn.Module], steps: int, rate: float, kind: str
-) -> tuple[float, Any]:
+def _train(task: Callable[[], nn.Module], steps: int, rate: float, kind: str) -> tuple[float, Any]:
     # Neither side keeps checkpoints.
-    journal = Mock(Journal, **{"resume.return_value": 0, "due.return_value": False})
-    journal.note = lambda *_: None
-    return _timed(lambda: fit("field", lesson, steps, rate, journal, "", precision=kind))
+    checkpoints = Mock(CheckpointManager, **{"resume.return_value": 0, "due.return_value": False})
+    checkpoints.note = lambda *_: None
+    return _timed(lambda: fit("field", task, steps, rate, checkpoints, "", precision=kind))
 
 
 def _timed(work: Callable[[], Any], rounds: int = 1) -> tuple[float, Any]:

@@ -7,7 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks import footage, frames
+from benchmarks import footage
+from benchmarks.speed import frames
 
 # Ego4D's videos average 23 minutes. The long ones are small, to decode in minutes; their views
 # keep full size, so as much is stored.

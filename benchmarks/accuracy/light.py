@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from benchmarks.worlds import MODEL_ALONE, space_of
+from benchmarks.accuracy.worlds import MODEL_ALONE, space_of
 from sta_core.evaluation.metric import METRICS
 from sta_core.world.catalogue import TEST_SEEDS
 from sta_flows.commands import perform

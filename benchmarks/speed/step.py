@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.measure import timed
 from benchmarks.networks import hardware, random_staformer, shard_of
-from benchmarks.plain import plainly
+from benchmarks.speed.plain import plainly
 from sta_core.settings.models import StaformerSettings
 from sta_core.settings.training import TrainSettings
 from sta_core.training.devices import fitting_examples, pick_device, uses_bf16

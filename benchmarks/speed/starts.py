@@ -8,8 +8,8 @@ from typing import Any
 import httpx
 from distributed import LocalCluster
 
-from benchmarks.interfaces import STA
 from benchmarks.measure import PeakMemory, timed
+from benchmarks.speed.interfaces import STA
 from sta_flows.workers import LOOPBACK, worker_count
 from tests.processes import eventually, prefect_server, started
 

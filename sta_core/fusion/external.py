@@ -17,36 +17,38 @@ from sta_core.store.schemas import BOX
 log = logging.getLogger(__name__)
 
 
-def read_listed(url: str, uids: Sequence[str], classes: Classes) -> pl.DataFrame:
+def read_external(url: str, uids: Sequence[str], classes: Classes) -> pl.DataFrame:
     """The predictions for `uids`, with scores between 0 and 1."""
     found = read_submission(url, OFFICIAL_VERSION)
-    answered, listed = set(found.uids), found.predictions.filter(pl.col("uid").is_in(uids))
+    answered, external = set(found.uids), found.predictions.filter(pl.col("uid").is_in(uids))
     missing = [f"{uid}: missing uid" for uid in uids if uid not in answered]
-    faults = found.unreadable + unscorable_values(listed) + impossible_values(listed, classes)
+    faults = found.unreadable + unscorable_values(external) + impossible_values(external, classes)
     raise_faults(f"Cannot take candidates from {url}", faults + missing)
     # By the whole file's range: a shard is stored once, whichever others are asked for with it.
     scores = found.predictions["score"].filter(found.predictions["score"].is_finite()).to_numpy()
     least, most = scores.min(initial=0), scores.max(initial=1)
     if (least, most) != (0, 1):
         log.info("Scaled the scores of %s into 0 to 1, in the same order", url)
-        listed = listed.with_columns((pl.col("score") - least) / (most - least))
-    return listed
+        external = external.with_columns((pl.col("score") - least) / (most - least))
+    return external
 
 
-def fuse_listed(listed: pl.DataFrame, context: Context, settings: FusionSettings) -> pl.DataFrame:
-    """Only their scores change. A score is read as the chance of that noun and verb together."""
-    if listed.is_empty():
-        return listed
-    listed = listed.sort("uid", maintain_order=True)
-    uids, samples = listed["uid"].unique(maintain_order=True), listed["uid"].rle_id().to_numpy()
-    score = listed["score"].to_numpy()
+def fuse_external(
+    external: pl.DataFrame, context: Context, settings: FusionSettings
+) -> pl.DataFrame:
+    """Only their scores change. A score is read as p(noun, verb)."""
+    if external.is_empty():
+        return external
+    external = external.sort("uid", maintain_order=True)
+    uids, samples = external["uid"].unique(maintain_order=True), external["uid"].rle_id().to_numpy()
+    score = external["score"].to_numpy()
     if context.priors is not None:
         nouns, verbs = affordance_ratios(context.priors, uids, settings)
-        noun, verb = listed.select("noun", "verb").to_numpy().T
+        noun, verb = external.select("noun", "verb").to_numpy().T
         score = with_odds_times(score, nouns[samples, noun].astype(float) * verbs[samples, verb])
     if context.hotspots is not None:
-        boxes = listed.select(BOX).to_numpy()
+        boxes = external.select(BOX).to_numpy()
         score = score * hotspot_weights(
             context.hotspots, uids, samples, boxes, context.size, settings
         )
-    return listed.with_columns(score=score)
+    return external.with_columns(score=score)

@@ -61,7 +61,7 @@ def _stitch(
 ) -> tuple[str, np.ndarray]:
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", fps, options={"preset": "ultrafast", "crf": "20"})
-        stream.width, stream.height = SIZE
+        stream.cctx.width, stream.cctx.height = SIZE
         for kitchen, start, end in visits:
             clip = str(CLIPS.parent / f"{KITCHENS[kitchen]}.mp4")
             indices = (np.linspace(start, end, length) * (probe(clip).frames - 1)).astype(int)

@@ -152,7 +152,7 @@ def shuffled_loading(stored: list[Clips]) -> float:
 def _one_thread(container: Any) -> tuple[Any, int]:
     """The video stream, and its ticks a frame."""
     stream = container.streams.video[0]
-    stream.codec_context.thread_count = 1
+    stream.cctx.thread_count = 1
     return stream, int(1 / (stream.average_rate * stream.time_base))
 
 

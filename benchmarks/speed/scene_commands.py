@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks.interfaces import Command
 from benchmarks.scene_files import stand_ins, write_room
 from benchmarks.scene_room import ACTIONS, SECONDS, film
+from benchmarks.speed.interfaces import Command
 from sta_flows import cli, scene
 
 FRAMES, HEIGHT, STEPS = 80, 45, 50
@@ -16,7 +16,7 @@ FRAMES, HEIGHT, STEPS = 80, 45, 50
 
 def commands(folder: str, scale: float, seed: int) -> Iterator[Command]:
     """The field trains for as many steps at any `scale`, as it does for users."""
-    from benchmarks.scene import room_settings
+    from benchmarks.speed.scene import room_settings
 
     footage = film(frames := round(FRAMES * scale), HEIGHT, seed)
     (kept := Path(folder, "footage.pickle")).write_bytes(pickle.dumps(footage))

@@ -1,4 +1,4 @@
-"""The process that `benchmarks.fusion` measures: a run's last stages, over prepared shards.
+"""The process that `benchmarks.speed.fusion` measures: a run's last stages, over prepared shards.
 
 `scores` stops there. In `outputs`, the submission and the report follow. `variants` starts afresh,
 and scores all four variants, as a labelled run does.

@@ -82,7 +82,10 @@ def speed() -> dict[str, Any]:
 
 
 def _measured(*arguments: str) -> dict[str, Any]:
-    started, command = time.perf_counter(), [sys.executable, "-m", "benchmarks.fusing", *arguments]
+    started, command = (
+        time.perf_counter(),
+        [sys.executable, "-m", "benchmarks.speed.fusing", *arguments],
+    )
     with subprocess.Popen(command, stdout=subprocess.PIPE) as child, PeakMemory(child.pid) as peak:
         result = json.loads(child.communicate()[0])
     return {

@@ -23,7 +23,7 @@ STEPS_A_POINT = 20
 
 
 @dataclass
-class Journal:
+class CheckpointManager:
     """`save(url, model)` writes weights that a run can use. `scores` has an entry an epoch."""
 
     folder: str

@@ -1,0 +1,1 @@
+"""Accuracy studies, on the generated world and on the real clips."""
