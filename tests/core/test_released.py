@@ -1,6 +1,8 @@
 """Against the answers of the authors' own modules. tests/released.py describes them."""
 
+import argparse
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -179,8 +181,49 @@ def test_nothing_that_a_pickle_names_is_run(tmp_path):
     assert not marker.exists()
 
 
+def save_legacy(path, content):
+    torch.save(content, path, _use_new_zipfile_serialization=False)
+    return str(path)
+
+
 def test_a_checkpoint_from_before_pytorch_1_6_opens(tmp_path):
-    torch.save(
-        {"net": {"a": torch.ones(1)}}, tmp_path / "old.pth", _use_new_zipfile_serialization=False
-    )
-    assert list(load_tensors(str(tmp_path / "old.pth"), "net")) == ["a"]
+    grid = torch.arange(12.0).reshape(3, 4)
+    state = torch.nn.BatchNorm1d(2).state_dict()
+    state |= {"grid": grid, "view": grid.T[1:, ::2], "parameter": torch.nn.Parameter(-grid)}
+    state |= {"half": grid.half(), "mask": grid > 4, "empty": torch.ones(0, 3)}
+    extras = {"args": argparse.Namespace(rate=0.1), "best": np.float64(5), "losses": np.ones(3)}
+    extras["cfg"] = released.CfgNode(A=1)
+    found = load_tensors(save_legacy(tmp_path / "old.pth", {"net": state, **extras}), "net")
+    torch.testing.assert_close(found, dict(state), rtol=0, atol=0)
+
+
+def test_nothing_that_an_old_checkpoint_names_is_run_or_imported(tmp_path, monkeypatch):
+    marker, path = tmp_path / "ran", tmp_path / "old.pth"
+    for call in ((os.mkdir, (str(marker),)), (exec, (f"open({str(marker)!r}, 'w')",))):
+        payload = type("Payload", (), {"__reduce__": lambda _, call=call: call})()
+        assert list(
+            load_tensors(save_legacy(path, {"net": {"a": torch.ones(1)}, "x": payload}), "net")
+        ) == ["a"]
+        # In place of the signature, which is the file's first pickle.
+        path.write_bytes(pickle.dumps(payload))
+        with pytest.raises(StaError, match="not a whole PyTorch checkpoint"):
+            load_tensors(str(path), "net")
+    (tmp_path / "planted.py").write_text(f"open({str(marker)!r}, 'w').close()")
+    monkeypatch.syspath_prepend(tmp_path)
+    save_legacy(path, {"net": {"a": torch.ones(1)}, "x": argparse.Namespace()})
+    path.write_bytes(path.read_bytes().replace(b"cargparse\n", b"cplanted\n"))
+    assert list(load_tensors(str(path), "net")) == ["a"]
+    assert not marker.exists()
+
+
+def test_an_old_checkpoint_that_is_cut_short_or_overstates_a_size_is_refused(tmp_path):
+    save_legacy(path := tmp_path / "old.pth", {"net": {"a": torch.ones(77)}})
+    whole = path.read_bytes()
+    # A pickle writes 77 as KM: first the storage's length, and then the tensor's.
+    before, between, after = whole.split(b"KM", 2)
+    huge = b"J" + (2**31 - 1).to_bytes(4, "little")
+    overstated = [before + huge + between + b"KM" + after, before + b"KM" + between + huge + after]
+    for content in (*(whole[:length] for length in range(len(whole))), *overstated):
+        path.write_bytes(content)
+        with pytest.raises(StaError, match="Did its download finish"):
+            load_tensors(str(path), "net")
