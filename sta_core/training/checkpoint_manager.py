@@ -1,7 +1,10 @@
 """What a training run keeps in the store: its state, its best and last weights, and its curves."""
 
+import io
+import logging
 import pickle
 import time
+import zipfile
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
@@ -17,8 +20,10 @@ from sta_core.errors import StaError
 from sta_core.store import files
 from sta_core.store.tables import check_version
 
+log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 STATE, BEST, LAST, SCORES = "state.pt", "best.safetensors", "last.safetensors", "scores.json"
+EVENTS = "events.out.tfevents."
 STEPS_A_POINT = 20
 
 
@@ -43,12 +48,9 @@ class CheckpointManager:
         self._saved_at = time.monotonic()
         if not files.exists(url := f"{self.folder}/{STATE}"):
             return 0
-        try:
-            with files.reading(url) as file:
-                state = torch.load(file, "cpu", weights_only=True)
-        except (RuntimeError, LookupError, EOFError, pickle.UnpicklingError) as error:
-            raise StaError(f"{url} is damaged. Delete it to train from the start.") from error
-        check_version(url, state["version"], FORMAT_VERSION)
+        if (state := _read_state(url)) is None:
+            log.warning("%s is damaged, so training starts again from its first step", url)
+            return 0
         # An fp16 run's gradient scaler has no part in a bf16 run, and the reverse.
         for name in parts.keys() & state.keys():
             parts[name].load_state_dict(state[name])
@@ -92,6 +94,11 @@ class CheckpointManager:
         """A file for each stretch, named by its first step: a replay replaces it."""
         from torch.utils.tensorboard import SummaryWriter
 
+        if not self._saved_step:
+            # An abandoned attempt's stretches may have begun at other steps.
+            for name in files.names_in(self.folder):
+                if name.startswith(EVENTS):
+                    files.remove(f"{self.folder}/{name}")
         with TemporaryDirectory() as folder:
             with closing(SummaryWriter(folder)) as writer:
                 for (name, point), values in self._points.items():
@@ -100,5 +107,36 @@ class CheckpointManager:
                 for name, value in self.scores[-1].items() if scored else ():
                     writer.add_scalar(f"val/{name}", value, step)
             events = str(next(Path(folder).iterdir()))
-            files.copy(events, f"{self.folder}/events.out.tfevents.{self._saved_step:010d}")
+            files.copy(events, f"{self.folder}/{EVENTS}{self._saved_step:010d}")
         self._points.clear()
+
+
+def _read_state(url: str) -> dict[str, Any] | None:
+    """The saved state, or None if it is damaged. One that is whole but too new is refused."""
+    # Read apart from parsing, so that a fault of the storage is never taken for damage.
+    file = io.BytesIO(files.read_bytes(url))
+    if not _is_intact(file):
+        return None
+    file.seek(0)
+    try:
+        state = torch.load(file, "cpu", weights_only=True)
+    except RuntimeError:
+        return None  # PyTorch reads some fields of the ZIP's headers that `zipfile` ignores.
+    except pickle.UnpicklingError as error:
+        raise StaError(
+            f"{url} is not a training state that this release can read. "
+            "Upgrade, or delete it to train from the start."
+        ) from error
+    check_version(url, state["version"], FORMAT_VERSION)
+    return state
+
+
+def _is_intact(file: io.BytesIO) -> bool:
+    """Check the CRC that `torch.save` writes for each record, and `torch.load` ignores."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            # PyTorch would skip a record whose attributes mark a folder, and leave a tensor unset.
+            has_attributes = any(record.external_attr for record in archive.infolist())
+            return not has_attributes and archive.testzip() is None
+    except Exception:  # A flipped bit can select any decompressor, and each has its own errors.
+        return False

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -49,12 +50,12 @@ class Killed(Exception):
     pass
 
 
-def train(folder, task, settings=SETTINGS, **options):
+def train(folder, task, settings=SETTINGS, minutes=0, **options):
     def save(url, model):
         with open(url, "w") as file:
             json.dump(model.value.item(), file)
 
-    checkpoints = CheckpointManager(str(folder), save, minutes=0)
+    checkpoints = CheckpointManager(str(folder), save, minutes)
     Trainer("mean", task, settings, device="cpu", **options).fit(checkpoints, f"{folder}/out")
     return json.loads((folder / "out").read_text())
 
@@ -157,7 +158,65 @@ def test_mixed_precision_reaches_the_model(tmp_path):
     assert kinds == {torch.bfloat16}
 
 
-def test_a_damaged_state_is_named(tmp_path):
-    (tmp_path / "state.pt").write_bytes(b"half")
-    with pytest.raises(StaError, match=r"state\.pt is damaged"):
+def interrupted(folder, task, monkeypatch):
+    """Leave the state of step 6, and curves in stretches of one step."""
+    note = CheckpointManager.note
+
+    def dying(self, step, values):
+        if step == 7:
+            raise Killed
+        note(self, step, values)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(CheckpointManager, "note", dying)
+        with pytest.raises(Killed):
+            train(folder, task)
+    return folder / "state.pt"
+
+
+def flipped_in_a_tensor(state):
+    data = bytearray(state.read_bytes())
+    data[data.index(torch.load(state)["model"]["value"].numpy().tobytes()) + 2] ^= 0x10
+    return data
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [flipped_in_a_tensor, lambda state: state.read_bytes()[:-30], lambda _: b""],
+    ids=["flipped", "truncated", "empty"],
+)
+def test_a_damaged_state_trains_from_the_start(tmp_path, monkeypatch, caplog, damage):
+    task = TrainingTask(lambda: Mean(noise=1), Numbers(range(9), noise=1), peaked)
+    state = interrupted(folder := tmp_path / "damaged", task, monkeypatch)
+    state.write_bytes(damage(state))
+    assert train(folder, task, minutes=10) == train(fresh := tmp_path / "fresh", task, minutes=10)
+    assert "state.pt is damaged" in caplog.text
+    assert curves(folder) == curves(fresh)
+    for name in ("last.safetensors", "scores.json"):
+        assert (folder / name).read_text() == (fresh / name).read_text()
+
+
+def test_no_flipped_bit_of_a_state_is_resumed_from(tmp_path):
+    """Bits that no reader uses, such as padding, may pass."""
+    torch.manual_seed(0)
+    saved, state = torch.nn.Linear(3, 2), tmp_path / "state.pt"
+    CheckpointManager(str(tmp_path), None).keep_state(5, {"model": saved}, scored=False)
+    whole = state.read_bytes()
+    for place in range(len(whole)):
+        state.write_bytes(whole[:place] + bytes([whole[place] ^ 0x10]) + whole[place + 1 :])
+        model = torch.nn.Linear(3, 2)
+        if step := CheckpointManager(str(tmp_path), None).resume({"model": model}):
+            assert step == 5
+            assert model.weight.equal(saved.weight), place
+            assert model.bias.equal(saved.bias), place
+
+
+@pytest.mark.parametrize(
+    ("more", "cause"), [({}, "format version 2"), ({"new": Fraction(1)}, "this release can read")]
+)
+def test_a_newer_state_is_refused_and_kept(tmp_path, more, cause):
+    torch.save({"version": 2, **more}, state := tmp_path / "state.pt")
+    before = state.read_bytes()
+    with pytest.raises(StaError, match=cause):
         train(tmp_path, TrainingTask(Mean, Numbers([1.0])))
+    assert state.read_bytes() == before
