@@ -10,10 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset, default_collate
+from torch.utils.data import Dataset, default_collate, get_worker_info
 
+from sta_core.errors import StaError
 from sta_core.settings.training import TrainingSettings
 from sta_core.training.examples import Examples
+from sta_core.training.launch import RemoteError
 
 
 class MicroBatch(NamedTuple):
@@ -63,13 +65,22 @@ class BatchSampler:
         ]
 
 
-class MicroBatches(Dataset[dict[str, Tensor]]):
+class MicroBatches(Dataset[dict[str, Tensor] | RemoteError]):
     """Examples by the micro-batch, augmented alike in whichever process loads them."""
 
     def __init__(self, examples: Examples) -> None:
         self.examples = examples
 
-    def __getitem__(self, micro_batch: MicroBatch) -> dict[str, Tensor]:
+    def __getitem__(self, micro_batch: MicroBatch) -> dict[str, Tensor] | RemoteError:
+        try:
+            return self.load(micro_batch)
+        except StaError as error:
+            if get_worker_info() is None:
+                raise
+            # `DataLoader` would drop its attributes, and put a traceback in its message.
+            return RemoteError.of(error)
+
+    def load(self, micro_batch: MicroBatch) -> dict[str, Tensor]:
         # The model draws from `seed` itself.
         torch.default_generator.manual_seed(micro_batch.seed + 1)
         return default_collate([self.examples[index] for index in micro_batch.indices])

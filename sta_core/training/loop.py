@@ -24,6 +24,7 @@ from sta_core.training.batches import BatchSampler, MicroBatch, MicroBatches
 from sta_core.training.checkpoint_manager import CheckpointManager
 from sta_core.training.devices import fitting_examples, pick_device, training_precision
 from sta_core.training.examples import Examples
+from sta_core.training.launch import RemoteError
 
 log = logging.getLogger(__name__)
 MAX_LOADERS = 8
@@ -111,7 +112,7 @@ class Trainer:
                 checkpoints.keep_weights(self.model)
         # All must have read the state before the first replaces or removes it.
         self.accelerator.wait_for_everyone()
-        batches = iter(self._loader(done))
+        batches = self._batches(done)
         with progress(f"train {self.name}", sampler.steps - done, "steps", not leads) as bar:
             for step, micro_batches in enumerate(sampler.from_step(done), done + 1):
                 values = self._step(step, micro_batches, batches)
@@ -133,10 +134,10 @@ class Trainer:
         self.accelerator.wait_for_everyone()
         self.accelerator.free_memory()
 
-    def _loader(self, done: int) -> DataLoader[dict[str, Tensor]]:
+    def _batches(self, done: int) -> Iterator[dict[str, Tensor]]:
         steps = self.sampler.from_step(done)
         on_cpu, loaders = self.accelerator.device.type == "cpu", self._loaders_that_fit()
-        return DataLoader(
+        loader = DataLoader(
             MicroBatches(self.task.examples),
             batch_size=None,
             sampler=(
@@ -148,12 +149,13 @@ class Trainer:
             multiprocessing_context="spawn" if loaders else None,  # s3fs does not survive a fork
             pin_memory=not on_cpu,
         )
+        return map(_batch_or_raise, loader)
 
     def _loaders_that_fit(self) -> int:
         """Loader processes hand over batches in shared memory, of which Docker gives 64 MB."""
         if not (self.loaders and Path(SHARED_MEMORY).is_dir()):
             return self.loaders
-        batch = MicroBatches(self.task.examples)[next(iter(self.sampler.from_step(0)))[0]]
+        batch = MicroBatches(self.task.examples).load(next(self.sampler.from_step(0))[0])
         size = sum(tensor.nbytes for tensor in batch.values()) * self.processes
         free = shutil.disk_usage(SHARED_MEMORY).free - SPARE_SHARED_BYTES
         if (fitting := max(free // (size * BATCHES_A_LOADER), 0)) < self.loaders:
@@ -197,7 +199,7 @@ class Trainer:
     def _check_result(self, micro_batches: list[MicroBatch]) -> None:
         """A step's loss comes before its update, so none has shown what the last update did."""
         batch = send_to_device(
-            MicroBatches(self.task.examples)[micro_batches[0]], self.accelerator.device
+            MicroBatches(self.task.examples).load(micro_batches[0]), self.accelerator.device
         )
         with torch.no_grad(), self.accelerator.autocast():
             losses = _Objective(self.model.eval())(batch).values()
@@ -235,6 +237,12 @@ class Trainer:
             )
             log.info("%s, epoch %d: %s", self.name, epoch, figures)
         return True
+
+
+def _batch_or_raise(batch: dict[str, Tensor] | RemoteError) -> dict[str, Tensor]:
+    if isinstance(batch, RemoteError):
+        raise batch.rebuild()
+    return batch
 
 
 def learning_rate(step: int, epoch_steps: int, settings: TrainingSettings) -> float:
