@@ -3,51 +3,49 @@
 import os
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from tempfile import TemporaryDirectory
 
 import pyarrow as pa
+from diskcache import Cache
 
 from sta_core.errors import SharedFault
 
 # In the environment, so that the loader processes share one cache.
 PATH_VARIABLE = "STA_FRAME_CACHE"
-LOCK_SECONDS = 600
+DISK_ERRORS = (OSError, sqlite3.OperationalError)
+_open = lru_cache(maxsize=1)(Cache)
 
 
 @contextmanager
 def disk_cache(limit_bytes: int) -> Iterator[str]:
-    """Turns the cache on for this process and its children. Gives its file, deleted afterwards."""
+    """Turn the cache on for this process and its children. Gives its folder, deleted afterwards."""
     with TemporaryDirectory(prefix="sta-frames-") as folder:
         try:
-            with closing(sqlite3.connect(path := f"{folder}/cache.db")) as database, database:
-                database.execute("CREATE TABLE pieces (name TEXT UNIQUE, data BLOB)")
-                database.execute("CREATE TABLE room AS SELECT ? AS bytes", [limit_bytes])
-        except sqlite3.OperationalError as error:
-            raise SharedFault(
-                f"Cannot write {path}: {error}. TMPDIR names another folder."
-            ) from error
-        os.environ[PATH_VARIABLE] = path
+            # Under shuffled reads all entries are worth the same, so evicting would gain nothing.
+            Cache(folder, size_limit=limit_bytes, eviction_policy="none").close()
+        except DISK_ERRORS as error:
+            raise SharedFault(f"Cannot write {folder}: {error}. TMPDIR names another.") from error
+        os.environ[PATH_VARIABLE] = folder
         try:
-            yield path
+            yield folder
         finally:
             del os.environ[PATH_VARIABLE]
 
 
 def through_disk_cache(name: str, fetch: Callable[[], pa.Table]) -> pa.Table:
-    """A full cache takes nothing more: under shuffled reads, all pieces are worth the same."""
-    if not (path := os.environ.get(PATH_VARIABLE)):
+    """The table cached as `name`, or else `fetch()`, which is kept if cache and disk have room."""
+    if not (folder := os.environ.get(PATH_VARIABLE)):
         return fetch()
-    with closing(sqlite3.connect(path, LOCK_SECONDS)) as database:
-        if found := database.execute("SELECT data FROM pieces WHERE name = ?", [name]).fetchall():
-            return pa.ipc.open_stream(found[0][0]).read_all()
-        table, sink = fetch(), pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, table.schema) as stream:
-            stream.write_table(table)
-        data = sink.getvalue().to_pybytes()
-        database.execute("PRAGMA synchronous = OFF")
-        with suppress(sqlite3.OperationalError), database:  # A full disk is a full cache.
-            claim = "UPDATE room SET bytes = bytes - :size WHERE bytes >= :size"
-            if database.execute(claim, {"size": len(data)}).rowcount:
-                database.execute("INSERT OR IGNORE INTO pieces VALUES (?, ?)", [name, data])
-        return table
+    with suppress(*DISK_ERRORS), _open(folder) as cache:
+        if data := cache.get(name):
+            return pa.ipc.open_stream(data).read_all()
+    table, sink = fetch(), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as stream:
+        stream.write_table(table)
+    data = sink.getvalue().to_pybytes()  # `Cache` would pickle anything but plain bytes.
+    with suppress(*DISK_ERRORS), _open(folder) as cache, cache.transact(retry=True):
+        if cache.volume() + len(data) <= cache.size_limit:
+            cache.add(name, data)
+    return table

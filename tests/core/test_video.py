@@ -1,12 +1,15 @@
+import errno
 import time
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
 
 import av
+import diskcache
 import fsspec
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
@@ -15,7 +18,7 @@ from hypothesis import strategies as st
 from sta_core.datasets.folder import ingest_videos
 from sta_core.errors import StaError
 from sta_core.video import archive, read_frames, timeline
-from sta_core.video.cache import disk_cache
+from sta_core.video.cache import disk_cache, through_disk_cache
 from sta_core.video.clock import Clock
 from sta_core.video.decode import probe
 from sta_core.video.shards import cut_shards
@@ -219,7 +222,27 @@ def test_remote_frames_pass_through_a_bounded_disk_cache(tmp_path, monkeypatch):
 
     with disk_cache(10**6):
         assert (epoch(), epoch()) == (9, 0)
-    with disk_cache(40_000) as file:
+    with disk_cache(80_000) as folder:
         assert epoch() > epoch() > 0
-        assert Path(file).stat().st_size < 40_000 + 32_000  # SQLite's own pages
-    assert not Path(file).exists()
+        # SQLite rounds the last entry up to whole pages.
+        assert sum(file.stat().st_size for file in Path(folder).rglob("*")) < 80_000 + 8192
+    assert not Path(folder).exists()
+
+
+def test_the_disk_cache_holds_no_pickles_and_a_full_disk_only_fills_it(monkeypatch):
+    table, fetches = pa.table({"jpeg": [bytes(100_000)]}), []
+
+    def read(name):
+        assert through_disk_cache(name, lambda: fetches.append(name) or table) == table
+
+    def no_space(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with disk_cache(10**6) as folder:
+        read("kept")
+        (value,) = Path(folder).rglob("*.val")
+        assert pa.ipc.open_stream(value.read_bytes()).read_all() == table
+        monkeypatch.setattr(diskcache.Disk, "store", no_space)
+        for name in ("kept", "dropped", "dropped"):
+            read(name)
+    assert fetches == ["kept", "dropped", "dropped"]
