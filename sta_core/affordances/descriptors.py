@@ -40,6 +40,7 @@ class NarratedClips(Examples):
 
 
 def embed_samples(encoder: DualEncoder, clips: Clips) -> np.ndarray:
+    """The video embedding of each of a shard's samples."""
     size = batch_size(encoder, clips.indices.shape[1], *clips.archive.shape)
     chunks = ([chunk] for chunk in frames_ahead(encoder, clips.read, len(clips), size))
     return torch.cat(list(batched_inference(encoder, encoder.embed_clips, chunks))).cpu().numpy()
@@ -53,7 +54,10 @@ def describe_zones(
     video: Video,
     thumbnail: Callable[[int], bytes],
 ) -> pl.DataFrame:
-    """One file's rows, in its recording's frames. A zone with no labelled sample is left out."""
+    """Build one video's database rows, with frames numbered in its recording.
+
+    A zone with no labelled sample is left out.
+    """
     members = (
         moments.join(zones, on="frame").join(embeddings, on="uid").sort("zone", "frame", "uid")
     )

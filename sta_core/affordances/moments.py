@@ -1,4 +1,4 @@
-"""What each training sample contributes to its zone."""
+"""Collect each training sample's labels and narration, from which zones are described."""
 
 import polars as pl
 
@@ -7,7 +7,7 @@ from sta_core.datasets.manifest import Manifest, videos_in, with_times
 
 
 def describe_moments(manifest: Manifest) -> pl.DataFrame:
-    """uid, video, frame, nouns, verbs and text of each training sample.
+    """A table of each training sample's uid, video, frame, nouns, verbs and text.
 
     The text is each narrator's latest line. Where there is none, it is made from the labels.
     """

@@ -1,4 +1,4 @@
-"""Name the zones behind a sample's priors, and behind each of its predictions."""
+"""Explain priors and predictions by the database zones that they were retrieved from."""
 
 import os
 
@@ -11,7 +11,7 @@ ZONE_COLUMNS = ("video", "zone", "nouns", "verbs")
 
 
 def retrieved_zones(priors: pl.DataFrame, zones: pl.DataFrame) -> pl.DataFrame:
-    """The support table. `zones` is the database, or its ZONE_COLUMNS."""
+    """Build the support table, a row for each retrieved zone. `zones` needs the ZONE_COLUMNS."""
     by_video = pl.int_range(pl.len()).over("uid") < pl.len().over("uid") // 2
     return (
         priors.select("uid", row="zones", similarity="similarities", weight="weights")

@@ -1,1 +1,1 @@
-"""Datasets in, manifests out. Dataset quirks end here."""
+"""Convert datasets to manifests, so that no later stage needs to know a dataset's format."""

@@ -1,4 +1,4 @@
-"""The wanted cells of a CSV, Excel or Parquet table, as text, with each one's `row`."""
+"""Read the wanted columns of a CSV, Excel or Parquet table as text, with their row numbers."""
 
 import csv
 import io
@@ -58,7 +58,7 @@ def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
 
 
 def _csv_rows(url: str, lines: list[str], delimiter: str) -> Iterator[Row]:
-    """A quotation mark that is never closed would swallow the rows that follow it."""
+    """Yield numbered rows, refusing an unclosed quotation mark, which would swallow later rows."""
     reader, start, number = _reader(lines, delimiter), 0, 1
     try:
         for row in reader:
@@ -75,7 +75,7 @@ def _csv_rows(url: str, lines: list[str], delimiter: str) -> Iterator[Row]:
 
 
 def _excel_cells(data: bytes, layout: Layout, faults: list[str]) -> pl.DataFrame:
-    """From the one sheet that has the columns. A formula gives the value that was last saved."""
+    """Read the one sheet that has the columns. A formula gives its last saved value."""
     from openpyxl import load_workbook
 
     url = layout.url

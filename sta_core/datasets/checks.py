@@ -1,4 +1,4 @@
-"""Rules for rows of samples and boxes. Rows carry `where`: the file and row that they came from."""
+"""Validation rules for samples and boxes. Each row's `where` names its source file and row."""
 
 import polars as pl
 
@@ -32,7 +32,7 @@ def clipped() -> list[pl.Expr]:
 
 
 def breaches(rows: pl.DataFrame, rule: pl.Expr, message: str, *columns: str) -> list[str]:
-    """`message`, filled with `columns`, for each row of which `rule` is true."""
+    """An error message for each row that matches `rule`, formatted with its `columns`."""
     found = rows.filter(rule).select("where", *columns)
     return [f"{where}: {message.format(*values)}" for where, *values in found.iter_rows()]
 

@@ -63,7 +63,7 @@ def ingest_ego4d(
 
     root = folder.rsplit("/", 1)[0]
     folders = [files.absolute(videos)] if videos else [f"{root}/{name}" for name in VIDEO_FOLDERS]
-    placed, probed, lacking = _place_samples(samples, folders, reuse)
+    placed, probed, lacking = _match_samples_to_files(samples, folders, reuse)
     download = _download_command(root, probed)
     if skip_missing:
         odd.add(SKIPPED, list(lacking.values()), usual=True)
@@ -75,7 +75,7 @@ def ingest_ego4d(
     present, recordings, unread = files.names_in(folder), set(placed["recording"]), {}
 
     def optional(name: str, kind: Table, read: Callable, place: Callable) -> pl.DataFrame:
-        """Most work needs neither of these files, so their faults wait for the work that does."""
+        """Read an optional annotation file, deferring its errors to the stage that needs it."""
         try:
             if name in present:
                 return place(read(f"{folder}/{name}", recordings, odd), table)
@@ -90,8 +90,8 @@ def ingest_ego4d(
         table,
         placed,
         labels,
-        optional(NARRATION_FILE, NARRATIONS, read_narrations, _place_narrations),
-        optional(HAND_FILE, HAND_LABELS, read_hand_labels, _place_hand_labels),
+        optional(NARRATION_FILE, NARRATIONS, read_narrations, _align_narrations),
+        optional(HAND_FILE, HAND_LABELS, read_hand_labels, _align_hand_labels),
         classes,
         absent_samples=samples.filter(pl.col("video").is_in(list(lacking))),
         unread=unread,
@@ -121,7 +121,7 @@ def _find_annotations(source: str) -> tuple[str, list[str]]:
 
 
 def _classes(folder: str, parts: dict[str, Annotations], faults: list[str]) -> Classes:
-    """Those of the labelled splits, which must agree. v2's test file may still list v1's."""
+    """Take the classes from the labelled splits, which must agree. v2's test file may list v1's."""
     labelled = {split: part for split, part in parts.items() if split != "test"}
     if not labelled:
         return labelled_classes(f"{folder}/{SPLIT_FILES['test']}", parts["test"])
@@ -134,10 +134,13 @@ def _classes(folder: str, parts: dict[str, Annotations], faults: list[str]) -> C
     return reference.classes
 
 
-def _place_samples(
+def _match_samples_to_files(
     samples: pl.DataFrame, folders: list[str], reuse: str | None
 ) -> tuple[pl.DataFrame, pl.DataFrame, dict[str, str]]:
-    """The samples that have a readable file, those files, and what each other recording lacks.
+    """Match samples to video files.
+
+    Returns the samples that have a readable file, those files, and the error of each other
+    recording.
 
     Where clips are used, a sample's `video` and `frame` become its clip's.
     """
@@ -174,7 +177,10 @@ def _place_samples(
 
 
 def _download_command(root: str, videos: pl.DataFrame) -> str:
-    """Less the list of uids. With `--benchmarks FHO`, Ego4D's CLI omits videos that STA uses."""
+    """Build the Ego4D CLI command to which missing uids are appended.
+
+    With `--benchmarks FHO` instead, that CLI omits videos that STA uses.
+    """
     parent, _, version = (files.local_path(root) or "").rpartition("/")
     if version not in ("v1", "v2"):
         parent, version = "FOLDER", "v2"
@@ -218,22 +224,22 @@ def _describe_files(
 
 
 def _by_file(rows: pl.DataFrame, videos: pl.DataFrame) -> pl.DataFrame:
-    """Each row of a recording, once for each of that recording's files."""
+    """Join a recording's rows to each of its files, which are several if it comes as clips."""
     facts = videos.select("video", "recording", "offset", "fps", "frames", "width", "height")
     return rows.rename({"video": "recording"}).join(
         facts, on="recording", maintain_order="left_right"
     )
 
 
-def _place_narrations(narrations: pl.DataFrame, videos: pl.DataFrame) -> pl.DataFrame:
-    """A file keeps the lines within it, and the last one before it, which still applies."""
+def _align_narrations(narrations: pl.DataFrame, videos: pl.DataFrame) -> pl.DataFrame:
+    """Shift narrations to each file's clock, keeping those within it and the last one before it."""
     time = pl.col("time")
     lines = _by_file(narrations, videos).with_columns(time - pl.col("offset") / pl.col("fps"))
     last_before = time.filter(time <= 0).max().over("video", "narrator").fill_null(0)
     return lines.filter(time.is_between(last_before, pl.col("frames") / pl.col("fps")))
 
 
-def _place_hand_labels(fractions: pl.DataFrame, videos: pl.DataFrame) -> pl.DataFrame:
+def _align_hand_labels(fractions: pl.DataFrame, videos: pl.DataFrame) -> pl.DataFrame:
     boxes = _by_file(fractions, videos).with_columns(
         *in_pixels(),
         pl.col("frame") - pl.col("offset"),

@@ -139,13 +139,13 @@ class Annotations:
 
 
 def read_annotations(url: str) -> Annotations:
-    """Every uid of the file is kept, once. An object that is malformed is dropped."""
+    """Parse an `fho_sta_*.json`, keeping each uid once and dropping malformed objects."""
     content, name = validated(_StaFile, read_loose_json(url), url), url.rsplit("/", 1)[-1]
     faults: list[str] = []
     fields = ("noun_categories", "verb_categories")
     nouns, verbs = (category_names(content.get(field, ()), field, faults) for field in fields)
     odd, samples, labels = OddRows(sizes={name: len(content["annotations"])}), {}, []
-    for row, entry in _sound_entries(content["annotations"], f"{name} annotations", odd):
+    for row, entry in _valid_entries(content["annotations"], f"{name} annotations", odd):
         uid, where = entry["uid"], f"{name} annotations.{row}"
         if uid in samples:
             odd.add("repeated rows dropped", [f"{where}: uid {uid} is repeated"])
@@ -176,29 +176,34 @@ def read_annotations(url: str) -> Annotations:
     )
 
 
-def _sound_entries(rows: list[Any], where: str, odd: OddRows) -> Iterator[tuple[int, Any]]:
-    """With their places. A uid is `VIDEO_FRAME`, so either can stand in for the other."""
+def _valid_entries(rows: list[Any], where: str, odd: OddRows) -> Iterator[tuple[int, Any]]:
+    """Yield each valid or repairable annotation with its index.
+
+    A uid is `VIDEO_FRAME`, so a malformed video or frame can be recovered from it.
+    """
     causes: list[str] = []
-    sound = valid_rows(_Annotation, rows, where, causes)
-    unsound = iter(causes)
+    valid = valid_rows(_Annotation, rows, where, causes)
+    row_errors = iter(causes)
     for place, row in enumerate(rows):
-        if place in sound:
-            yield place, sound[place]
+        if place in valid:
+            yield place, valid[place]
             continue
-        cause, row = [next(unsound)], row if isinstance(row, dict) else {}
+        cause, row = [next(row_errors)], row if isinstance(row, dict) else {}
         objects = row["objects"] if isinstance(row.get("objects"), list) else []
         row = row | {"objects": list(valid_rows(_Object, objects, "", []).values())}
         video, _, frame = str(row.get("uid")).rpartition("_")
         choices = [row, row | {"video_uid": video, "frame": frame}, row | {"frame": 0}]
-        mended = valid_rows(_Annotation, choices, "", [])
-        if not mended:
+        repaired = valid_rows(_Annotation, choices, "", [])
+        if not repaired:
             odd.add("rows without a uid or a video dropped", cause)
             continue
         odd.add(
-            MALFORMED_OBJECTS if 0 in mended else "samples placed by their uid, or else at frame 0",
+            MALFORMED_OBJECTS
+            if 0 in repaired
+            else "samples placed by their uid, or else at frame 0",
             cause,
         )
-        yield place, mended[min(mended)]
+        yield place, repaired[min(repaired)]
 
 
 def labelled_classes(url: str, own: Annotations) -> Classes:
@@ -216,7 +221,7 @@ def labelled_classes(url: str, own: Annotations) -> Classes:
 
 
 def read_narrations(url: str, videos: Container[str], odd: OddRows) -> pl.DataFrame:
-    """Both passes. The file covers all of Ego4D, and only one video of it is held at a time."""
+    """Read both narration passes of `videos`, streaming the file, which covers all of Ego4D."""
     empty, name = NARRATIONS.frame(), url.rsplit("/", 1)[-1]
     parts, causes, count = [empty], list[str](), 0
     for video, entry in entries_of(url, limits.NARRATION_BYTES):
@@ -233,7 +238,7 @@ def read_narrations(url: str, videos: Container[str], odd: OddRows) -> pl.DataFr
                 if (text := " ".join(NARRATION_TAG.sub("", line["narration_text"]).split()))
             ]
             parts.append(pl.DataFrame(rows, empty.schema, orient="row"))
-    _tolerate(url, count, "narrations dropped", causes, odd)
+    _record_malformed(url, count, "narrations dropped", causes, odd)
     return pl.concat(parts, rechunk=True)
 
 
@@ -251,12 +256,12 @@ def read_hand_labels(url: str, videos: Container[str], odd: OddRows) -> pl.DataF
                 kind = {"left_hand": LEFT, "right_hand": RIGHT}.get(label["object_type"], OBJECT)
                 place = (clip["video_uid"], frame["frame_number"])
                 rows.append((*place, kind, x, y, x + width, y + height))
-    _tolerate(url, len(clips), "clips of hand boxes dropped", causes, odd)
+    _record_malformed(url, len(clips), "clips of hand boxes dropped", causes, odd)
     return pl.DataFrame(rows, HAND_LABELS.types, orient="row").unique(maintain_order=True)
 
 
-def _tolerate(url: str, count: int, action: str, causes: list[str], odd: OddRows) -> None:
-    """Too many odd rows fail this one file, and not the ingest."""
+def _record_malformed(url: str, count: int, action: str, causes: list[str], odd: OddRows) -> None:
+    """Record a file's malformed rows. Too many fail this one file, not the whole ingest."""
     own = OddRows(sizes={url.rsplit("/", 1)[-1]: max(count, len(causes))})
     own.add(action, causes)
     raise_faults(f"Cannot read {url}", own.faults())
@@ -297,7 +302,7 @@ def export_annotations(manifest: Manifest, split: str, classes: Classes) -> dict
 
 
 def interaction(*more_columns: str) -> pl.Expr:
-    """A label or a prediction under Ego4D's field names."""
+    """An expression for a label or a prediction as a struct with Ego4D's field names."""
     return pl.struct(
         pl.concat_list(BOX).alias("box"),
         pl.col("noun").alias("noun_category_id"),

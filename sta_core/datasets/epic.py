@@ -114,9 +114,11 @@ def ingest_epic(
         rows = actions.with_columns(time=(pl.col("start") - LEAD_SECONDS).clip(0))
 
     counts, place = dict[str, int](), files.absolute(videos or source)
-    table, lacking = _find(rows, place, reuse)
+    table, lacking = _probe_videos(rows, place, reuse)
     if (info := f"{prefix}video_info.csv") in folder or released or is_curated:
-        table = _hold_against(table, epic_files.read_video_info(folder[info], faults), lacking)
+        table = _check_against_info(
+            table, epic_files.read_video_info(folder[info], faults), lacking
+        )
     if skip_missing and len(lacking) < rows["video"].n_unique():
         odd.add(SKIPPED, list(lacking.values()), usual=True)
         table = table.filter(~pl.col("video").is_in(list(lacking)))
@@ -144,14 +146,14 @@ def ingest_epic(
         labels = rows.with_columns(in_pixels())
     elif is_curated:
         labels = rows.with_columns(ttc=pl.col("start") - pl.col("time"))
-    said = actions.drop_nulls("narration").join(
+    narrations = actions.drop_nulls("narration").join(
         table, on="video", how="semi", maintain_order="left"
     )
     draft = Manifest(
         table,
         rows.unique(["uid", "split"], keep="first", maintain_order=True),
         labels.select(*LABELS.columns, "where", "split"),
-        said.select("video", narrator=1, time="start", text="narration"),
+        narrations.select("video", narrator=1, time="start", text="narration"),
         classes=classes if released or is_curated else Classes(),
         counts=counts,
         sources=[f"{folder.url}/{path}" for path in folder.paths],
@@ -196,10 +198,10 @@ def _with_known_classes(
     return rows
 
 
-def _find(
+def _probe_videos(
     rows: pl.DataFrame, folder: str, reuse: str | None
 ) -> tuple[pl.DataFrame, dict[str, str]]:
-    """The videos table, and what is wrong with each of the other videos that `rows` name."""
+    """Probe the videos that `rows` name. Returns their table, and each unusable one's error."""
     listing = find_videos(folder, by_stem)
     wanted = rows.unique("video", keep="first", maintain_order=True).select("video", "where").rows()
     table, lacking = probe_readable({v: listing[v] for v, _ in wanted if v in listing}, reuse)
@@ -207,10 +209,10 @@ def _find(
     return table, missing | lacking
 
 
-def _hold_against(
+def _check_against_info(
     videos: pl.DataFrame, info: pl.DataFrame, lacking: dict[str, str]
 ) -> pl.DataFrame:
-    """The list gives a reduced copy its full size, and exposes a file that was cut or retimed."""
+    """Take full sizes from EPIC's video info, whose durations also expose cut or retimed files."""
     lengths = videos.join(info, on="video", maintain_order="left").select(
         "video", "url", pl.col("frames") / pl.col("fps"), "duration"
     )
@@ -226,7 +228,7 @@ def _hold_against(
 
 
 def _hold_out(rows: pl.DataFrame) -> pl.DataFrame:
-    """EPIC-55 has no validation split. A video's own id decides, so subsets agree."""
+    """Make a validation split for EPIC-55 by hashing video ids, so that subsets agree."""
     videos = rows["video"].unique()
     held_out = [video for video in videos if zlib.crc32(video.encode()) % HELD_OUT_ONE_IN == 0]
     is_val = pl.col("video").is_in(held_out) & (pl.col("split") == "train")

@@ -1,4 +1,4 @@
-"""Read EPIC-Kitchens' CSV files. Everything is placed by timestamp: its frame clocks disagree."""
+"""Read EPIC-Kitchens' CSV files, by timestamp because their frame numbers disagree."""
 
 from collections.abc import Callable
 
@@ -46,7 +46,7 @@ def read_actions(url: str, faults: list[str]) -> pl.DataFrame:
 
 
 def read_official(reader: Reader, url: str, odd: OddRows) -> pl.DataFrame:
-    """What `reader` gives. The rows that it finds fault with are dropped, and count as odd."""
+    """Call `reader` on one of the dataset's files, and record the rows that it drops in `odd`."""
     causes: list[str] = []
     rows = reader(url, causes)
     odd.sizes[url.rsplit("/", 1)[-1]] = rows["where"].n_unique() + len(causes)
@@ -65,7 +65,7 @@ def read_class_names(url: str, faults: list[str]) -> tuple[str, ...]:
 
 
 def read_video_info(url: str, faults: list[str]) -> pl.DataFrame:
-    """video, duration, width and height."""
+    """Read each video's duration, width and height."""
     width, height = (
         pl.col("resolution").str.extract(r"^([1-9]\d{0,4})[xX]([1-9]\d{0,4})$", part).cast(pl.Int64)
         for part in (1, 2)
@@ -94,6 +94,6 @@ def read_boxes(url: str, faults: list[str]) -> pl.DataFrame:
 
 
 def read_box_times(url: str, faults: list[str]) -> pl.DataFrame:
-    """video, object_frame and time."""
+    """Read the `time` of each video's `object_frame`."""
     times = read_table(url, OBJECT_TIMES, faults).unique(["video", "object_frame"], keep="first")
     return times.rename({"timestamp": "time"})

@@ -50,7 +50,9 @@ def _from_buffer(data: bytes, dtype: _Dtype, shape: tuple[int, ...], order: Any)
     return np.frombuffer(data, dtype.code).reshape(shape, order=order).tolist()
 
 
-class _DataOnly(pickle.Unpickler):
+class _RestrictedUnpickler(pickle.Unpickler):
+    """A restricted unpickler, which allows only plain data and small NumPy arrays."""
+
     def find_class(self, module: str, name: str) -> Any:
         stand_ins = {
             "numpy.dtype": _Dtype,
@@ -87,7 +89,7 @@ def read_released(url: str, faults: list[str]) -> pl.DataFrame:
     """A row for each object: video, time, corners as fractions of the frame, noun, verb and ttc."""
     data, name = read_bytes(url, limits.PICKLE_BYTES), url.rsplit("/", 1)[-1]
     try:
-        content = _DataOnly(io.BytesIO(data)).load()
+        content = _RestrictedUnpickler(io.BytesIO(data)).load()
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise StaError(f"{url} is not a pickle of plain data: {error}") from error
     if isinstance(content, list) and len(content) > limits.PICKLE_RECORDS:

@@ -1,4 +1,4 @@
-"""The checks that end every ingest. A user's table must be sound; a dataset's own is mended."""
+"""Validate a draft manifest. Bad rows fail a user's table; a dataset's are repaired or dropped."""
 
 from dataclasses import replace
 from typing import Any
@@ -29,9 +29,10 @@ LABEL_RULES: list[tuple[pl.Expr, tuple[str, ...]]] = [
 def checked(
     draft: Manifest, source: str, faults: list[str], odd: OddRows | None = None
 ) -> Manifest:
-    """Raise the draft's faults together with those found so far, or finish it.
+    """Validate and finish a draft manifest, or raise its errors together with `faults`.
 
-    With `odd`, the files are a dataset's own, and their labels carry their `split`.
+    With `odd`, the files are a dataset's official ones: bad rows are recorded there instead of
+    raised, and the labels have a `split` column.
     """
     facts = draft.videos.select("video", "url", "frames", "width", "height")
     samples = draft.samples.join(facts, on="video", how="left", maintain_order="left")
@@ -39,7 +40,7 @@ def checked(
     if odd is None:
         faults += repeated_uids(samples) + breaches(samples, IS_OUTSIDE, *OUTSIDE)
     else:
-        samples = _mended_samples(samples, odd)
+        samples = _repair_samples(samples, odd)
         given = given.join(samples, on=["uid", "split"], how="semi", maintain_order="left")
     sizes = samples.unique("uid", keep="first").select("uid", "width", "height")
     labels = given = given.join(sizes, on="uid", how="left", maintain_order="left").with_row_index()
@@ -71,8 +72,8 @@ def checked(
     return replace(draft, **tables, counts={k: n for k, n in counts.items() if n}, named=named)
 
 
-def _mended_samples(samples: pl.DataFrame, odd: OddRows) -> pl.DataFrame:
-    """A submission needs every val and test uid, so only training samples are ever dropped."""
+def _repair_samples(samples: pl.DataFrame, odd: OddRows) -> pl.DataFrame:
+    """Drop bad training samples, and clamp the others' frames: a submission needs every uid."""
     in_train, uid = pl.col("split") == "train", pl.col("uid")
     is_held_out = uid.is_in(samples.filter(~in_train)["uid"].implode())
     dropped = "training samples dropped"

@@ -62,7 +62,7 @@ def ingest_videos(
     skip_unreadable: bool = False,
     trust_units: bool = False,
 ) -> Manifest:
-    """From a folder or one video. The samples are the rows of `labels`, if there is such a table.
+    """Make a manifest from a folder or one video. The samples are the rows of `labels`, if given.
 
     Videos without a row get unlabelled test samples `every` seconds apart: by default one a second
     if there is no table, and none if there is. `reuse` is an earlier manifest, whose unchanged
@@ -73,14 +73,17 @@ def ingest_videos(
     if every is not None and not 0 < every < float("inf"):
         raise StaError(f"The time between samples must be a positive number, not {every}")
     source, left_out, faults = files.absolute(source), dict[str, str](), list[str]()
-    found = _find(source, left_out)
-    said, names = NARRATIONS.frame(), _read_classes(classes, faults) if classes else Classes()
+    found = _list_videos(source, left_out)
+    narration_rows, names = (
+        NARRATIONS.frame(),
+        _read_classes(classes, faults) if classes else Classes(),
+    )
     if narrations:
-        said = _rows(narrations, NARRATION_COLUMNS, found, left_out, faults).with_columns(
-            narrator=1
-        )
+        narration_rows = _read_video_table(
+            narrations, NARRATION_COLUMNS, found, left_out, faults
+        ).with_columns(narrator=1)
     rows = (
-        _rows(labels, LABEL_COLUMNS, found, left_out, faults, list(OBJECT_COLUMNS))
+        _read_video_table(labels, LABEL_COLUMNS, found, left_out, faults, list(OBJECT_COLUMNS))
         if labels
         else None
     )
@@ -100,13 +103,13 @@ def ingest_videos(
     if rows is not None:
         split = pl.col("split").str.to_lowercase().fill_null("train")
         lost = rows.filter(pl.col("video").is_in(list(unreadable))).select("video", split).rows()
-        rows = _place(_with_video_facts(rows, videos), videos, faults)
-        objects, names = _objects(rows, names, faults)
+        rows = _assign_samples(_with_video_metadata(rows, videos), videos, faults)
+        objects, names = _parse_labels(rows, names, faults)
         faults += [] if trust_units else mistaken_units(rows.drop_nulls([*BOX, "ttc"]))
         listed = rows.unique("uid", keep="first", maintain_order=True)
         samples = pl.concat([listed.select(samples.columns), samples])
-    said = _with_video_facts(said, videos)
-    faults += late_narrations(said) if narrations and not trust_units else []
+    narration_rows = _with_video_metadata(narration_rows, videos)
+    faults += late_narrations(narration_rows) if narrations and not trust_units else []
     tables = {"labels": labels, "narrations": narrations, "classes": classes}
     origin = {name: files.absolute(url) for name, url in tables.items() if url}
     omitted = [f"{url}: {cause}" for url, cause in sorted(left_out.items())]
@@ -114,7 +117,7 @@ def ingest_videos(
         videos,
         samples,
         objects,
-        said,
+        narration_rows,
         classes=names,
         origin={"source": source, "every": every, "trust_units": trust_units, **origin},
         unreadable=unreadable,
@@ -127,8 +130,8 @@ def ingest_videos(
     return checked(draft, source, faults)
 
 
-def _find(source: str, left_out: dict[str, str]) -> Found:
-    """A single file is taken whatever its name ends in."""
+def _list_videos(source: str, left_out: dict[str, str]) -> Found:
+    """List the videos in a folder. A single file is accepted whatever its extension."""
     if not files.is_folder(source):
         name = PurePosixPath(source.rpartition("/")[2])
         return {by_path(name): [File(source, files.stamp_of(source))]}
@@ -143,15 +146,15 @@ def _find(source: str, left_out: dict[str, str]) -> Found:
     return found
 
 
-def _with_video_facts(rows: pl.DataFrame, videos: pl.DataFrame) -> pl.DataFrame:
+def _with_video_metadata(rows: pl.DataFrame, videos: pl.DataFrame) -> pl.DataFrame:
     facts = videos.select("video", "width", "height", duration=pl.col("frames") / pl.col("fps"))
     return rows.join(facts, on="video", maintain_order="left")
 
 
 def rescanned(manifest: Manifest, url: str, store: str) -> Manifest:
-    """The folder as it is now. The manifest at `url` stays as it is: other runs may be reading it.
+    """Ingest a manifest's folder again, in memory: other runs may be reading the one at `url`.
 
-    Any other dataset's videos are fixed by its annotations.
+    A dataset's manifest is returned as it is: its annotations fix its videos.
     """
     if not manifest.origin:
         return manifest
@@ -165,9 +168,10 @@ def rescanned(manifest: Manifest, url: str, store: str) -> Manifest:
 
 
 def with_current_identities(manifest: Manifest, url: str, store: str) -> Manifest:
-    """A manifest from before `VideoInfo.reading` would reuse frames that were stored upside down.
+    """Update the video identities of a manifest from before they covered `VideoInfo.reading`.
 
-    Its videos are probed once for each store. The datasets' own videos are all plain.
+    It would otherwise reuse frames that were stored upside down. Its videos are probed once for
+    each store. The datasets' own videos need no update.
     """
     if not manifest.origin or VIDEOS.wrote(f"{url}/videos.parquet", **PROBE_RULES):
         return manifest
@@ -194,7 +198,7 @@ def _regular_samples(videos: pl.DataFrame, every: float | None) -> pl.DataFrame:
     return samples.with_columns(sample_uid(), split=pl.lit("test"), where="video")
 
 
-def _rows(
+def _read_video_table(
     url: str,
     columns: dict[str, Column],
     found: Found,
@@ -202,7 +206,7 @@ def _rows(
     faults: list[str],
     together: Sequence[str] = (),
 ) -> pl.DataFrame:
-    """A video is named by its path in the folder, with or without the extension."""
+    """Read a user's table, and resolve its `video` column: paths, with or without extensions."""
     rows = read_table(files.absolute(url), columns, faults, together=together)
     ids = {name: by_path(PurePosixPath(name.replace("\\", "/"))) for name in rows["video"].unique()}
     ids |= {n: whole for n in ids if (whole := ids[n] + PurePosixPath(n).suffix) in found}
@@ -217,7 +221,7 @@ def _rows(
     return rows.filter(is_known)
 
 
-def _place(rows: pl.DataFrame, videos: pl.DataFrame, faults: list[str]) -> pl.DataFrame:
+def _assign_samples(rows: pl.DataFrame, videos: pl.DataFrame, faults: list[str]) -> pl.DataFrame:
     """Give each row its frame, uid and split."""
     frame, time, split = pl.col("frame"), pl.col("time"), pl.col("split")
     faults += breaches(rows, frame.is_null() == time.is_null(), "give either frame or time")
@@ -232,10 +236,10 @@ def _place(rows: pl.DataFrame, videos: pl.DataFrame, faults: list[str]) -> pl.Da
     return rows
 
 
-def _objects(
+def _parse_labels(
     rows: pl.DataFrame, classes: Classes, faults: list[str]
 ) -> tuple[pl.DataFrame, Classes]:
-    """Without given classes, they are the names that the table uses, in alphabetical order."""
+    """Validate the labels and map their names to ids. Classes default to the names, sorted."""
     fields = list(OBJECT_COLUMNS)
     filled = pl.sum_horizontal(pl.col(fields).is_not_null())
     partial = filled.is_between(1, len(fields) - 1)

@@ -23,7 +23,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Layout:
-    """What the table at `url` should hold. `read_table` explains the last two."""
+    """The expected columns of the table at `url`. `read_table` explains the last two fields."""
 
     url: str
     columns: Mapping[str, Column]
@@ -31,7 +31,8 @@ class Layout:
     together: Sequence[str] = ()
 
     def places(self, header: Sequence[str]) -> dict[str, int]:
-        plain = [_plain(name) for name in header]
+        """The index in `header` of each expected column that is present."""
+        plain = [_normalise(name) for name in header]
         return {
             key: plain.index(present[0])
             for key, column in self.columns.items()
@@ -43,7 +44,8 @@ class Layout:
         return [key for key, c in self.columns.items() if not c.optional and key not in places]
 
     def checked_places(self, header: Sequence[str]) -> dict[str, int]:
-        url, places, plain = self.url, self.places(header), [_plain(name) for name in header]
+        """As `places`, but raise if a column is missing, repeated or probably misspelled."""
+        url, places, plain = self.url, self.places(header), [_normalise(name) for name in header]
         found = ", ".join([name for name in header if name.strip()][:HEADERS_SHOWN]) or "none"
         if missing := self.lacking(header):
             names = ", ".join(" or ".join((key, *self.columns[key].names)) for key in missing)
@@ -71,5 +73,5 @@ class Layout:
         return places
 
 
-def _plain(header: str) -> str:
+def _normalise(header: str) -> str:
     return re.sub(r"[\s_-]+", "_", header.strip().lower())

@@ -18,6 +18,7 @@ _NOT_FINITE = re.compile(rb'(?<!\\)":\s*(?:NaN|-?Infinity)')
 
 
 def entries_of(url: str, limit: int) -> Iterator[tuple[str, Any]]:
+    """Stream the keys and values of the top-level object of a file of at most `limit` bytes."""
     with reading(url, limit) as file:
         start = file.read(4096)
         file.seek(len(codecs.BOM_UTF8) if start.startswith(codecs.BOM_UTF8) else 0)
@@ -32,7 +33,7 @@ def entries_of(url: str, limit: int) -> Iterator[tuple[str, Any]]:
 
 
 class _FiniteNumbers:
-    """Gives null for the NaN and Infinity that Python writes into JSON, and ijson refuses."""
+    """A reader that replaces NaN and Infinity, which Python writes and ijson refuses, with null."""
 
     def __init__(self, file: BinaryIO) -> None:
         self.file, self.held = file, b""
@@ -48,7 +49,7 @@ class _FiniteNumbers:
 
 
 class _DepthGuard:
-    """ijson keeps each level's whole path, so its memory grows as the square of the depth."""
+    """A reader that limits nesting depth, since ijson's memory grows as its square."""
 
     def __init__(self, file: _FiniteNumbers, url: str) -> None:
         self.file, self.url = file, url

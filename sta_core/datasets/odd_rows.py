@@ -1,4 +1,4 @@
-"""Keep account of the rows of a dataset's official files that could not be taken as they are."""
+"""Track the malformed rows of a dataset's official files, which ingest repairs or drops."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,14 +8,14 @@ import polars as pl
 
 from sta_core.datasets.checks import breaches
 
-MOST_ODD_SHARE = 0.01
+MAX_MALFORMED_SHARE = 0.01
 # A small file may have this many, whatever their share, as long as most of its rows are sound.
 FEW_ROWS = 3
 
 
 @dataclass
 class OddRows:
-    """`named` lists, under what was done about them, entries such as `FILE row 7: why`.
+    """A log of malformed rows. `named` maps each action taken to entries such as `FILE row 7: why`.
 
     `sizes` has the number of rows of each file, by name.
     """
@@ -25,7 +25,7 @@ class OddRows:
     _suspect: list[str] = field(default_factory=list)
 
     def add(self, action: str, entries: Sequence[str], *, usual: bool = False) -> None:
-        """`usual` ones occur in sound files too, and never count towards a refusal."""
+        """Record entries under `action`. `usual` ones occur in valid files, and never fail one."""
         if entries:
             self.named.setdefault(action, []).extend(entries)
             self._suspect += () if usual else entries
@@ -33,7 +33,7 @@ class OddRows:
     def drop(
         self, rows: pl.DataFrame, rule: pl.Expr, action: str, message: str, *columns: str
     ) -> pl.DataFrame:
-        """`rows` without those of which `rule` is true. `message` is as for `breaches`."""
+        """Remove and record the rows that match `rule`. `message` is as for `breaches`."""
         self.add(action, breaches(rows, rule, message, *columns))
         return rows.filter(~rule.fill_null(False))
 
@@ -44,7 +44,7 @@ class OddRows:
         self._suspect += other._suspect
 
     def faults(self) -> list[str]:
-        """The odd rows of each file that has so many that it must be the wrong file."""
+        """The errors of each file with so many malformed rows that it is likely the wrong one."""
         by_file, faults = defaultdict(list), []
         for entry in self._suspect:
             name = next((name for name in self.sizes if entry.startswith(f"{name} ")), "")
@@ -52,10 +52,10 @@ class OddRows:
         for name, entries in by_file.items():
             odd = len({entry.partition(": ")[0] for entry in entries})
             size = self.sizes.get(name, odd)
-            if odd > max(MOST_ODD_SHARE * size, min(FEW_ROWS, size / 2)):
+            if odd > max(MAX_MALFORMED_SHARE * size, min(FEW_ROWS, size / 2)):
                 faults.append(
                     f"{name}: {odd} of {size} rows are odd, which is more than "
-                    f"{MOST_ODD_SHARE:.0%}. Check that it is the right file for these videos."
+                    f"{MAX_MALFORMED_SHARE:.0%}. Check that it is the right file for these videos."
                 )
                 faults += entries
         return faults

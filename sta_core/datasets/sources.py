@@ -48,7 +48,7 @@ def by_stem(path: PurePosixPath) -> str:
 
 
 def by_path(path: PurePosixPath) -> str:
-    """macOS and Windows spell accents differently, so ids take one spelling."""
+    """A video's id from its path, in NFC because macOS and Windows encode accents differently."""
     text = str(path.with_suffix("") if path.suffix.lower() in SUFFIXES else path)
     return unicodedata.normalize("NFC", text)
 
@@ -91,7 +91,7 @@ def find_videos(
 
 
 def _looks_like_video(name: str) -> bool:
-    """macOS's `._` companions have a video's name, and hold only its attributes."""
+    """Guess from a file's name, excluding macOS's `._` attribute files."""
     name = name.lower()
     if name.endswith(".jpg"):
         return name == FIRST_FRAME
@@ -107,14 +107,14 @@ def probe_readable(found: Found, reuse: str | None) -> tuple[pl.DataFrame, dict[
 
     A file that is unchanged since the manifest `reuse` is not opened again.
     """
-    known = _known(reuse)
+    known = _cached_probes(reuse)
 
     def describe(video: str) -> dict[str, Any] | str:
         if len(found[video]) > 1:
             return f"video {video} has several files: {', '.join(f.url for f in found[video])}"
         (file,) = found[video]
         try:
-            facts = known.get(file) or with_retries(lambda: _facts(file))
+            facts = known.get(file) or with_retries(lambda: _probe_file(file))
         except BadVideo as error:
             return str(error)
         size = {"width": facts["file_width"], "height": facts["file_height"]}
@@ -132,7 +132,7 @@ def probe_readable(found: Found, reuse: str | None) -> tuple[pl.DataFrame, dict[
 
 
 def with_full_sizes(videos: pl.DataFrame, sizes: Mapping[str, tuple[int, int]]) -> pl.DataFrame:
-    """`sizes` are the recordings' widths and heights, which their boxes refer to."""
+    """Set each video's `width` and `height` to its recording's, which the boxes refer to."""
     rows = videos.select("recording", "file_width", "file_height").rows()
     full = [sizes.get(recording, (width, height)) for recording, width, height in rows]
     return videos.with_columns(
@@ -142,27 +142,33 @@ def with_full_sizes(videos: pl.DataFrame, sizes: Mapping[str, tuple[int, int]]) 
 
 
 def reshaped(videos: pl.DataFrame) -> list[str]:
-    """Files that are no plain reduction of their recording, as it is shown or as it is stored."""
+    """Describe each file whose aspect ratio, displayed or stored, differs from its recording's."""
     rows = videos.select("url", "file_width", "file_height", "width", "height").rows()
     return [
         "{} is {}x{}, but its boxes are for {}x{}".format(url, *sizes)
         for url, *sizes in rows
-        if not (_alike(sizes[:2], sizes[2:]) or _alike(display_of(url).stored_size, sizes[2:]))
+        if not (
+            _same_aspect(sizes[:2], sizes[2:])
+            or _same_aspect(display_of(url).stored_size, sizes[2:])
+        )
     ]
 
 
-def _alike(size: Sequence[int], other: Sequence[int]) -> bool:
+def _same_aspect(size: Sequence[int], other: Sequence[int]) -> bool:
     return abs(size[0] / size[1] * other[1] / other[0] - 1) <= ASPECT_TOLERANCE
 
 
-def _facts(file: File) -> dict[str, Any]:
+def _probe_file(file: File) -> dict[str, Any]:
     info = probe(file.url)
     facts = {**asdict(info), "identity": identity_of(file.url, info)}
     return {**facts, **file._asdict(), "file_width": facts["width"], "file_height": facts["height"]}
 
 
-def _known(manifest: str | None) -> dict[File, dict[str, Any]]:
-    """The first of a folder of frames says nothing of how many there are now."""
+def _cached_probes(manifest: str | None) -> dict[File, dict[str, Any]]:
+    """The probe results of an earlier manifest that can be reused.
+
+    Frame folders are excluded: their stamp is the first frame's, and does not show added frames.
+    """
     if not manifest:
         return {}
     if not VIDEOS.wrote(url := f"{files.absolute(manifest)}/videos.parquet", **PROBE_RULES):

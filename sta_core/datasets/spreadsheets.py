@@ -25,7 +25,7 @@ def read_table(
     suspects_misspelling: bool = True,
     together: Sequence[str] = (),
 ) -> pl.DataFrame:
-    """Those columns, and `where`. A row with a fault is noted in `faults` and left out.
+    """Read `columns` and each row's `where`. An invalid row is added to `faults` and left out.
 
     The optional columns `together` may be absent only all at once, and with no unknown columns that
     look like labels.
@@ -71,7 +71,7 @@ def _parse(key: str, column: Column) -> pl.Expr:
 
 
 def _with_decimal_points(url: str, cells: pl.DataFrame, numeric: list[str]) -> pl.DataFrame:
-    """A comma in a number is a decimal mark, unless it could as well group thousands."""
+    """Convert decimal commas to points, and raise if they could be thousands separators."""
     if not numeric:
         return cells
     values = cells.unpivot(numeric, index="where").drop_nulls()

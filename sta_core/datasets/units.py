@@ -17,6 +17,7 @@ OTHER_UNITS = "If it counts frames or milliseconds, give seconds; if not, add --
 
 
 def mistaken_units(labels: pl.DataFrame) -> list[str]:
+    """Describe labels whose boxes look normalised or in percent, or whose times are not seconds."""
     corner, is_first, ttc = pl.max_horizontal(BOX).max(), pl.int_range(pl.len()) == 0, pl.col("ttc")
     is_large = pl.min_horizontal("width", "height").min() >= SMALLEST_SIDE_FOR_PERCENT
     outlasts = ttc > pl.col("duration").clip(SHORTEST_SUSPECT_TTC)
@@ -42,6 +43,7 @@ def mistaken_units(labels: pl.DataFrame) -> list[str]:
 
 
 def late_narrations(narrations: pl.DataFrame) -> list[str]:
+    """Describe narrations timed after their video's end, which suggests frames or milliseconds."""
     return breaches(
         narrations,
         pl.col("time") > pl.col("duration") + LATE_SECONDS,

@@ -1,4 +1,4 @@
-"""Hold parsed JSON and pickles to a declared shape."""
+"""Validate parsed JSON and pickles against a declared type, with pydantic."""
 
 from functools import cache
 from typing import Annotated, Any
@@ -22,7 +22,7 @@ def validated(kind: Any, content: Any, url: str) -> Any:
 
 
 def valid_rows(kind: Any, rows: list[Any], where: str, faults: list[str]) -> dict[int, Any]:
-    """The rows of that kind, by their place. Each of the others is noted as `where.PLACE`."""
+    """The rows that validate as `kind`, by index. The others go to `faults` as `where.INDEX`."""
     adapter = _adapter(list[kind])
     try:
         return dict(enumerate(adapter.validate_python(rows)))
@@ -34,7 +34,7 @@ def valid_rows(kind: Any, rows: list[Any], where: str, faults: list[str]) -> dic
 
 
 def read_loose_json(url: str) -> Any:
-    """Python writes NaN into JSON, and the datasets' files were written by Python."""
+    """Read JSON that may contain NaN, as the datasets' files do."""
     return read_json(url, from_json)
 
 

@@ -1,4 +1,4 @@
-"""How sure a Top-5 mAP is: a bootstrap over videos, since one video's samples are alike."""
+"""Confidence intervals for Top-5 mAP, bootstrapped over videos since their samples correlate."""
 
 from typing import Any
 
@@ -14,6 +14,7 @@ BOUNDS = (2.5, 97.5)
 
 
 def with_videos(labels: pl.DataFrame, samples: pl.DataFrame) -> pl.DataFrame:
+    """Add each label's `video`, which is the unit that the bootstrap resamples."""
     return labels.join(samples.select("uid", "video"), on="uid", maintain_order="left")
 
 
@@ -23,9 +24,10 @@ def assess(
     classes: Classes,
     rival: pl.DataFrame | None = None,
 ) -> dict[str, Any]:
-    """The metrics, their `intervals` and each noun's AP. `labels` have a `video` column.
+    """Score predictions: the metrics, their bootstrap `intervals` and each noun's AP.
 
-    The `difference` from a rival is paired: both are scored on each of the same resamples.
+    `labels` need a `video` column. The `difference` from a `rival` is a paired bootstrap: both are
+    scored on the same resamples.
     """
     matches, videos = match(predictions, labels), labels["video"].n_unique()
     draws = np.random.default_rng(0).multinomial(videos, np.full(videos, 1 / videos), RESAMPLES).T
@@ -51,9 +53,10 @@ def assess(
 
 
 def weighted_maps(matches: Matches, copies: np.ndarray) -> np.ndarray:
-    """[metrics, resamples], where each has so many `copies`, [videos, resamples], of each video.
+    """The mAPs of bootstrap resamples, as [metrics, resamples].
 
-    Videos are in the order of their names.
+    `copies`, [videos, resamples], counts each video's draws. Videos are in the order of their
+    names.
     """
     truth, copies = matches.truth, copies.astype(np.float32)
     label_videos = truth["video"].rank("dense").to_numpy().astype(np.int64) - 1
@@ -72,7 +75,10 @@ def weighted_maps(matches: Matches, copies: np.ndarray) -> np.ndarray:
 
 
 def _precision_sums(hits: np.ndarray, videos: np.ndarray, copies: np.ndarray) -> np.ndarray:
-    """Precision matters only at hits, so the predictions between two of them are summed at once."""
+    """Sum interpolated precision over the true positives, for each resample.
+
+    Precision matters only at those, so the false positives between two are summed at once.
+    """
     bounds = np.concatenate([[0], np.flatnonzero(hits) + 1])
     upto = videos[: bounds[-1]]
     runs = csr_array((np.ones(len(upto), np.float32), upto, bounds), (len(bounds) - 1, len(copies)))

@@ -22,9 +22,10 @@ CLOSE_TIME = (pl.col("ttc") - pl.col("ttc_true")).abs() <= MAX_TTC_ERROR
 
 @dataclass(frozen=True)
 class Matches:
-    """`curves` has, for each metric and noun, the predictions that count, by falling score.
+    """Predictions matched to ground truth, from which AP is computed.
 
-    They are rows of `ranked`, which is by sample and falling score. `hits` marks the right ones.
+    `ranked` has the predictions by sample and descending score, and `hits` marks each metric's true
+    positives. `curves` has, for each metric and noun, the rows on its precision-recall curve.
     """
 
     truth: pl.DataFrame
@@ -38,6 +39,7 @@ def top5_map(predictions: pl.DataFrame, labels: pl.DataFrame) -> dict[str, Any]:
 
 
 def match(predictions: pl.DataFrame, labels: pl.DataFrame) -> Matches:
+    """Match predictions to labels for each metric, ignoring the false positives Top-5 allows."""
     truth, ranked = rank(predictions, labels)
     sample, noun = ranked["sample"].to_numpy(), ranked["noun"].to_numpy()
     pooled = (
@@ -49,8 +51,10 @@ def match(predictions: pl.DataFrame, labels: pl.DataFrame) -> Matches:
     pairs, hits, curves = overlapping_pairs(ranked, truth, "sample", "noun"), {}, {}
     conditions = (pl.lit(True), SAME_VERB, CLOSE_TIME, SAME_VERB & CLOSE_TIME)
     for name, condition in zip(METRICS, conditions, strict=True):
-        hits[name] = _hits(pairs.filter(condition), len(ranked))
-        counted = pooled[(hits[name] | (_misses_so_far(sample, hits[name]) > forgiven))[pooled]]
+        hits[name] = _true_positives(pairs.filter(condition), len(ranked))
+        counted = pooled[
+            (hits[name] | (_false_positives_so_far(sample, hits[name]) > forgiven))[pooled]
+        ]
         by_noun = np.split(counted, np.flatnonzero(np.diff(noun[counted])) + 1)
         curves[name] = {int(noun[rows[0]]): rows for rows in by_noun if len(rows)}
     return Matches(truth, ranked, hits, curves)
@@ -85,7 +89,7 @@ def class_aps(matches: Matches, truth: pl.DataFrame) -> dict[int, dict[str, floa
 
 
 def rank(predictions: pl.DataFrame, labels: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Numbered labels, and numbered predictions by sample and falling score."""
+    """Number the labels, and sort and number the predictions by sample and descending score."""
     if labels.is_empty():
         raise StaError("There are no labels to score against")
     samples = labels.group_by("uid", maintain_order=True).len("objects").with_row_index("sample")
@@ -100,7 +104,7 @@ def rank(predictions: pl.DataFrame, labels: pl.DataFrame) -> tuple[pl.DataFrame,
 
 
 def overlapping_pairs(ranked: pl.DataFrame, truth: pl.DataFrame, *same: str) -> pl.DataFrame:
-    """Predictions and labels that overlap enough, in the order in which they may claim."""
+    """Prediction-label pairs above the IoU threshold, in the order of greedy matching."""
     ours, true = [pl.col(name) for name in BOX], [pl.col(f"{name}_true") for name in BOX]
     common = [pl.max_horizontal(ours[i], true[i]) for i in (0, 1)]
     common += [pl.min_horizontal(ours[i], true[i]) for i in (2, 3)]
@@ -118,7 +122,8 @@ def _area(box: list[pl.Expr]) -> pl.Expr:
     return (box[2] - box[0] + 1).clip(0) * (box[3] - box[1] + 1).clip(0)
 
 
-def _hits(pairs: pl.DataFrame, count: int) -> np.ndarray:
+def _true_positives(pairs: pl.DataFrame, count: int) -> np.ndarray:
+    """Mark true positives greedily: each label matches at most one prediction."""
     hits, claimed = np.zeros(count, bool), set()
     for prediction, label in pairs.select("prediction", "label").iter_rows():
         if label not in claimed and not hits[prediction]:
@@ -127,8 +132,8 @@ def _hits(pairs: pl.DataFrame, count: int) -> np.ndarray:
     return hits
 
 
-def _misses_so_far(sample: np.ndarray, hits: np.ndarray) -> np.ndarray:
-    """Within each prediction's own sample, itself included."""
+def _false_positives_so_far(sample: np.ndarray, hits: np.ndarray) -> np.ndarray:
+    """The running count of false positives within each sample, this prediction included."""
     misses = np.cumsum(~hits)
     starts = np.diff(sample.astype(np.int64), prepend=-1) != 0
     return misses - np.maximum.accumulate(np.where(starts, misses - ~hits, 0))

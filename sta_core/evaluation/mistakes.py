@@ -1,4 +1,4 @@
-"""Where Overall is lost: how far the predictions got with each true object."""
+"""Error analysis: whether each ground-truth object was missed on its box, noun, verb or time."""
 
 import polars as pl
 
@@ -15,7 +15,7 @@ OUTCOMES = ("box", "noun", "verb", "time", "right")
 
 
 def outcomes(predictions: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
-    """uid, noun and `outcome` of each label, among the five guesses an object that cost nothing.
+    """Each label's uid, noun and `outcome`, judged on the sample's top five predictions per object.
 
     `score` is that of the guess that was right, or else of the sample's best guess.
     """

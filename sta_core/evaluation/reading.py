@@ -21,7 +21,9 @@ NUMBERS = {int, float}
 
 @dataclass
 class Submission:
-    """`unreadable` faults stop scoring. `refusals` only make the official validator refuse it.
+    """A parsed submission and its errors.
+
+    `unreadable` errors prevent scoring. `refusals` only make the official validator reject it.
 
     `predictions` has one more column, `place`: each one's position in its uid's list.
     """
@@ -35,7 +37,7 @@ class Submission:
 
 
 class _Row(int):
-    """Stands in the parsed JSON for a well-formed prediction, as its number in `_Parser.values`."""
+    """Replaces a valid prediction in the parsed JSON with its row number in `_Parser.values`."""
 
 
 class _Parser:
@@ -61,10 +63,10 @@ class _Parser:
 
 
 def read_submission(url: str, version: str) -> Submission:
-    """`url` is a JSON or a ZIP. `version` is the one that it should declare."""
+    """Parse a submission, JSON or ZIP, which should declare `version`."""
     data = submission_text(url)
-    if sound := read_well_formed(data, version):
-        counts, values = sound
+    if parsed := read_well_formed(data, version):
+        counts, values = parsed
         uids, sizes = list(counts), np.array(list(counts.values()), np.int64)
         numbers = np.repeat(np.arange(len(uids)), sizes)
         places = np.arange(len(numbers)) - (sizes.cumsum() - sizes)[numbers]
@@ -107,7 +109,7 @@ def _read_results(results: dict[str, Any], parser: _Parser, submission: Submissi
             if len(submission.unreadable) > limits.SUBMISSION_FAULTS:
                 raise_faults("The submission has too many faults to list", submission.unreadable)
             if type(entry) is not _Row:
-                if not _diagnose(entry, f"{uid}[{place}]", submission):
+                if not _validate_entry(entry, f"{uid}[{place}]", submission):
                     continue
                 entry = parser.add(entry)
             index.extend((number, place, entry))
@@ -124,8 +126,8 @@ def _table(
     return pl.DataFrame({"uid": owners, **columns, "place": places}).cast(PREDICTIONS.types)
 
 
-def _diagnose(entry: Any, where: str, submission: Submission) -> bool:
-    """Note what is wrong with a prediction, and say if it can still be scored."""
+def _validate_entry(entry: Any, where: str, submission: Submission) -> bool:
+    """Record a prediction's errors, and return whether it can still be scored."""
     if not isinstance(entry, dict):
         submission.unreadable.append(f"{where}: must be an object")
         return False

@@ -81,7 +81,11 @@ def _unscorable(found: Submission, truth: Annotations) -> list[str]:
 
 
 def _read_table(url: str, truth: Annotations) -> Submission:
-    """A run's table names its samples that have no row. In any other, they count as empty."""
+    """Read a predictions table as a submission.
+
+    A run's table lists its samples that have no rows. In any other, all such samples count as
+    empty.
+    """
     table: pl.DataFrame = PREDICTIONS.read(url)
     uids, header = table["uid"].unique().to_list(), PREDICTIONS.header(url)
     classes = Classes.from_lists(header["classes"]) if "classes" in header else truth.classes

@@ -33,9 +33,10 @@ MOST_COMPRESSION, SMALL_BYTES = 250, 2**25
 def in_canonical_order(
     predictions: pl.DataFrame, uids: Sequence[str]
 ) -> Iterator[tuple[list[str], pl.DataFrame]]:
-    """A few of `uids` at a time, with their rows: a full-size run's take gigabytes to sort.
+    """Yield chunks of `uids` with their rows, sorted by uid and descending score.
 
-    By uid and falling score. The other columns settle ties, so the input's order is lost.
+    The other columns break ties, so the input's order has no effect. Sorting a full-size run at
+    once would take gigabytes.
     """
     columns, ordered = ["uid", "score", "noun", "verb", *BOX, "ttc"], sorted(uids)
     if not predictions["uid"].is_sorted():
@@ -59,10 +60,10 @@ def write_submission(
     classes: Classes,
     version: str = OFFICIAL_VERSION,
 ) -> None:
-    """Every one of `uids` appears. The same predictions always give the same bytes."""
+    """Write the leaderboard's JSON, with an entry for each of `uids`, in deterministic bytes."""
     predictions = predictions.cast(PREDICTIONS.types)
-    strangers = sorted(set(predictions["uid"].unique()) - set(uids))
-    faults = [f"{uid}: not a sample of this split" for uid in strangers]
+    unknown_uids = sorted(set(predictions["uid"].unique()) - set(uids))
+    faults = [f"{uid}: not a sample of this split" for uid in unknown_uids]
     faults += unscorable_values(predictions) + impossible_values(predictions, classes)
     raise_faults("These predictions cannot be submitted", faults)
     with files.writing(url) as partial, partial.open("wb") as file:
@@ -76,6 +77,7 @@ def write_submission(
 
 
 def write_zip(url: str, submission: str) -> None:
+    """Pack a submission's JSON into a byte-reproducible ZIP."""
     member = zipfile.ZipInfo(ZIP_MEMBER)  # Dated 1980, whenever it is written.
     member.external_attr, member.create_system = 0o644 << 16, 3
     member.compress_type, member._compresslevel = zipfile.ZIP_DEFLATED, 1  # type: ignore[attr-defined]
@@ -87,7 +89,7 @@ def write_zip(url: str, submission: str) -> None:
 
 
 def submission_text(url: str) -> bytes:
-    """The JSON itself, or the one inside a ZIP."""
+    """Read a submission's JSON bytes, unpacking a ZIP within the size limits."""
     data = files.read_bytes(url, limits.SUBMISSION_BYTES)
     if not url.lower().endswith(".zip"):
         return data
@@ -119,7 +121,7 @@ def submission_text(url: str) -> bytes:
 
 @dataclass
 class Census:
-    """Refuses JSON that is no list of predictions, and would take many times its size to parse."""
+    """Guards against JSON bombs: counts containers and values before any of them is parsed."""
 
     url: str
     size: int = 0
@@ -137,6 +139,7 @@ class Census:
 
 
 def unscorable_values(predictions: pl.DataFrame) -> list[str]:
+    """Describe each prediction with a missing or non-finite value."""
     rules = {
         "a value is missing": pl.any_horizontal(pl.col(list(PREDICTIONS.columns)).is_null()),
         "box has a corner that is NaN or infinite": pl.any_horizontal(~pl.col(BOX).is_finite()),
@@ -147,7 +150,7 @@ def unscorable_values(predictions: pl.DataFrame) -> list[str]:
 
 
 def impossible_values(predictions: pl.DataFrame, classes: Classes) -> list[str]:
-    """Values that the official script scores as misses without a word."""
+    """Describe each reversed box or unknown class, which the official script scores as a miss."""
     x1, y1, x2, y2 = (pl.col(corner).fill_nan(None) for corner in BOX)
     rules = {"box has reversed corners": (x2 < x1) | (y2 < y1)}
     for kind, names in (("noun", classes.nouns), ("verb", classes.verbs)):

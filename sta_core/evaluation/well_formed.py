@@ -1,4 +1,4 @@
-"""Read a submission that has no fault of form, several times as fast as one can be diagnosed."""
+"""The fast path for parsing a valid submission. `reading` diagnoses any that it declines."""
 
 from array import array
 from typing import Annotated
@@ -33,7 +33,7 @@ _decode_predictions = msgspec.json.Decoder(list[_Prediction]).decode
 
 
 def read_well_formed(data: bytes, version: str) -> tuple[dict[str, int], np.ndarray] | None:
-    """Each uid's count of predictions, and their eight numbers in the order of FIELDS."""
+    """Each uid's prediction count and all values in FIELDS order, or None if any is irregular."""
     counts, values = {}, array("d")
     try:
         file = msgspec.json.decode(data, type=_File)

@@ -16,20 +16,20 @@ def overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def by_falling_score(groups: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """The order by group and then by score, which must not be negative. Ties keep their order."""
+    """Stable argsort by group and then by descending score. Scores must not be negative."""
     # Such floats sort as their bits do, so one integer holds both keys.
     bits = scores.astype(np.float32).view(np.uint32)
     return np.argsort(groups.astype(np.int64) << 32 | ~bits, kind="stable")
 
 
 def best_of_each(groups: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
-    """The rows of each group's `count` best, by group and falling score."""
+    """The indices of each group's top `count` scores, by group and descending score."""
     order = by_falling_score(groups, scores)
     return order[np.arange(len(order)) - _group_starts(groups[order]) < count]
 
 
 def suppress(boxes: np.ndarray, scores: np.ndarray, groups: np.ndarray, iou: float) -> np.ndarray:
-    """The rows that greedy NMS keeps within each group. A round settles one box of every group."""
+    """Greedy NMS within each group; returns the kept indices. All groups advance together."""
     rows, kept = by_falling_score(groups, scores), np.zeros(len(boxes), bool)
     while len(rows):
         leaders = rows[_group_starts(groups[rows])]

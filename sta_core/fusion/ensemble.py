@@ -15,9 +15,9 @@ REPEAT_IOU = 0.8
 
 
 def merge(members: Sequence[pl.DataFrame], count: int) -> pl.DataFrame:
-    """Each proposal's distributions become the mean of all members' for that object.
+    """Ensemble candidates: average each proposal's distributions over the members that found it.
 
-    A member with no box there votes for background. Each sample keeps its `count` best.
+    A member with no overlapping box votes for background. Each sample keeps its top `count`.
     """
     if pl.concat(member["ttc_probabilities"].list.len() for member in members).n_unique() > 1:
         # Their time bins differ, but all have a regressor.
@@ -30,7 +30,7 @@ def merge(members: Sequence[pl.DataFrame], count: int) -> pl.DataFrame:
         return CANDIDATES.frame()
     found, member = CandidateArrays.of(rows), rows["member"].to_numpy()
     bounds = np.searchsorted(found.sample, np.arange(len(found.uids) + 1))
-    means = [_means(found, slice(*own), member, len(members)) for own in pairwise(bounds)]
+    means = [_average_members(found, slice(*own), member, len(members)) for own in pairwise(bounds)]
     nouns, verbs, ttc, bins = map(np.concatenate, zip(*means, strict=True))
     scores = nouns[:, 1:].max(axis=1)
     # Members that agree would otherwise fill the sample's room with copies.
@@ -48,18 +48,18 @@ def merge(members: Sequence[pl.DataFrame], count: int) -> pl.DataFrame:
     return CANDIDATES.frame({"uid": rows["uid"].gather(kept).to_list(), **chosen})
 
 
-def _means(
+def _average_members(
     found: CandidateArrays, own: slice, owners: np.ndarray, members: int
 ) -> list[np.ndarray]:
-    """Nouns, verbs, times and time bins, for one sample's `own` rows."""
+    """Average one sample's nouns, verbs, times and time bins (rows `own`) over the members."""
     boxes, member = found.boxes[own, 0], owners[own]
     rows, presence = np.arange(len(boxes)), 1 - found.nouns[own, 0].astype(np.float32)
     near = overlap(boxes[:, None], boxes) > SAME_OBJECT_IOU
     votes = np.eye(len(boxes), dtype=np.float32)
     for other in range(members):
-        offers = near & (member == other) & (member != other)[:, None]
-        best = np.where(offers, presence, -1).argmax(axis=1)
-        votes[rows, best] += offers[rows, best]
+        matches = near & (member == other) & (member != other)[:, None]
+        best = np.where(matches, presence, -1).argmax(axis=1)
+        votes[rows, best] += matches[rows, best]
     classes = [
         votes @ part[own].astype(np.float32) / members for part in (found.nouns, found.verbs)
     ]

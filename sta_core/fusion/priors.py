@@ -1,4 +1,4 @@
-"""What reweighs a model's probabilities: affordances, hotspots, and which verbs suit a noun."""
+"""Priors that reweight a model's probabilities: affordances, hotspots and p(verb | noun)."""
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ PSEUDO_COUNTS = 10  # Of the usual verbs, added to each noun's own.
 
 
 def prior_ratios(evidence: np.ndarray, strength: float, background: str = "mean") -> np.ndarray:
-    """Each class's prior, which is in proportion to exp(evidence), over that of background.
+    """The ratio of each class's prior, proportional to exp(strength * evidence), to background's.
 
     Background takes the classes' mean prior, or that of an absent class. Under uncapped evidence
     the latter lifts every afforded object towards 1, and erases which one the model had picked.
@@ -28,7 +28,7 @@ def prior_ratios(evidence: np.ndarray, strength: float, background: str = "mean"
 def affordance_ratios(
     priors: pl.DataFrame, uids: pl.Series, settings: FusionSettings
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For nouns and for verbs, with a row for each of `uids`."""
+    """The noun and the verb prior ratios, each with a row for each of `uids`."""
     own = uids.to_frame("uid").join(priors, on="uid", how="left", maintain_order="left")
     nouns, verbs = (
         prior_ratios(matrix(own[f"{kind}_evidence"]), strength, settings.affordance_background)
@@ -41,7 +41,7 @@ def affordance_ratios(
 
 
 def hotspot_values(points: np.ndarray, places: np.ndarray, width: float) -> np.ndarray:
-    """The blurred contact points at `places`, scaled to 1 at the densest of them.
+    """A Gaussian kernel density of the contact `points` at `places`, scaled to peak at 1.
 
     A peak of 1 keeps scores comparable between samples, which mAP ranks together.
     """
@@ -60,7 +60,10 @@ def hotspot_weights(
     size: tuple[int, int],
     settings: FusionSettings,
 ) -> np.ndarray:
-    """For boxes of the sorted `samples`, rows of `uids`."""
+    """The hotspot at each box's centre, to the power `hotspot_strength`.
+
+    `samples`, which is sorted, gives each box's index in `uids`.
+    """
     own = uids.to_frame("uid").join(
         hotspots.select("uid", "x", "y"), on="uid", how="left", maintain_order="left"
     )
@@ -78,9 +81,11 @@ def hotspot_weights(
 
 
 def with_hotspot(scores: np.ndarray, weights: np.ndarray, settings: FusionSettings) -> np.ndarray:
-    """The paper multiplies. Joint decoding needs probabilities, so it multiplies the odds.
+    """Apply hotspot weights w to scores p.
 
-    A forecast that misses then cannot sink an object that the model is sure of.
+    The paper's decoding gives p * w. Joint decoding needs probabilities, so it multiplies the odds:
+    p * w / (p * w + 1 - p), with w at least `hotspot_floor`. A wrong forecast then cannot suppress
+    a confident detection.
     """
     if settings.decoding == "paper":
         return scores * weights
@@ -92,6 +97,7 @@ def with_odds_times(probabilities: np.ndarray, ratios: np.ndarray) -> np.ndarray
 
 
 def count_pairs(labels: pl.DataFrame) -> Pairs:
+    """Count the labels of each noun and verb, from which `verb_lift` is estimated."""
     return tuple(labels.group_by("noun", "verb").len().sort("noun", "verb").rows())
 
 

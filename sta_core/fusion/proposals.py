@@ -1,4 +1,4 @@
-"""A candidates table as arrays."""
+"""A candidates table as NumPy arrays, and the posterior of its class distributions."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -8,7 +8,7 @@ import polars as pl
 
 from sta_core.store.tables import matrix
 
-LEAST_SUM = 1e-30
+MIN_SUM = 1e-30
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class CandidateArrays:
 
     @classmethod
     def of(cls, candidates: pl.DataFrame) -> CandidateArrays:
-        """Each sample's rows lie together."""
+        """Convert a candidates table in which each sample's rows are contiguous."""
         nouns, verbs, bins = (
             matrix(candidates[f"{kind}_probabilities"]) for kind in ("noun", "verb", "ttc")
         )
@@ -42,14 +42,14 @@ class CandidateArrays:
         )
 
     def boxes_of(self, rows: np.ndarray, nouns: np.ndarray) -> np.ndarray:
-        """A noun without a stored box takes the likeliest noun's, which comes first."""
+        """The class-specific boxes of `rows`. A noun with none stored takes the top noun's box."""
         return self.boxes[rows, (self.box_nouns[rows] == nouns[:, None]).argmax(axis=1)]
 
 
 def posterior(
     probabilities: np.ndarray, temperature: float, ratios: np.ndarray | None = None
 ) -> np.ndarray:
-    """Stored distributions, tempered and then weighed by priors (Eq. 4).
+    """Apply a temperature to stored distributions, multiply by the priors and normalise (Eq. 4).
 
     `ratios` has no column for background, which comes first and weighs 1.
     """
@@ -60,13 +60,13 @@ def posterior(
 
 
 def normalised(values: np.ndarray) -> np.ndarray:
-    """In place."""
-    values /= values.sum(axis=1, keepdims=True).clip(LEAST_SUM)
+    """Scale each row to sum to 1, in place."""
+    values /= values.sum(axis=1, keepdims=True).clip(MIN_SUM)
     return values
 
 
 @lru_cache(maxsize=8)
 def _powers(temperature: float) -> np.ndarray:
-    """Every float16 from 0 to 1, tempered. Looking one up is quicker than even converting it."""
+    """A lookup table of p ** (1 / temperature) for every float16 in [0, 1]; faster than casting."""
     values = np.arange(np.float16(1).view(np.uint16) + 1, dtype=np.uint16).view(np.float16)
     return (values.astype(np.float64) ** (1 / temperature)).astype(np.float32)

@@ -1,4 +1,4 @@
-"""Times to contact that are likeliest to count as right."""
+"""Decode the times to contact that are likeliest to fall within the metric's tolerance."""
 
 from functools import reduce
 
@@ -22,14 +22,14 @@ def likeliest_times(
         mass = posterior(proposals.ttc_bins[rows], settings.ttc_temperature)[:, :-1]
         starts = np.zeros(len(rows))
     else:
-        mass, starts = _around(proposals.ttc[rows], settings.regressor)
+        mass, starts = _laplace_bins(proposals.ttc[rows], settings.regressor)
         mass = normalised(mass ** (1 / settings.ttc_temperature))
     first_bins, probabilities = best_windows(mass, settings.times)
     return (starts[:, None] + first_bins * TTC_STEP + MAX_TTC_ERROR).clip(0), probabilities
 
 
 def best_windows(mass: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each window's first bin, and the mass that it adds to the windows before it."""
+    """Greedily pick `count` tolerance windows: each one's first bin, and the mass that it adds."""
     mass, rows, windows = mass.copy(), np.arange(len(mass)), mass.shape[1] - WINDOW_BINS + 1
     firsts, probabilities = (
         np.empty((len(mass), count), int),
@@ -44,8 +44,8 @@ def best_windows(mass: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return firsts, probabilities
 
 
-def _around(ttc: np.ndarray, error: RegressorError) -> tuple[np.ndarray, np.ndarray]:
-    """The mass of Laplace errors in bins around each regression, and when the first bin starts."""
+def _laplace_bins(ttc: np.ndarray, error: RegressorError) -> tuple[np.ndarray, np.ndarray]:
+    """Discretise a Laplace distribution around each regressed time. Returns bins and starts."""
     centre, scale = error.gain * ttc + error.bias, error.spread + error.growth * ttc
     edges = (np.arange(BINS_AROUND_A_REGRESSION + 1) - BINS_AROUND_A_REGRESSION / 2) * TTC_STEP
     distances = np.maximum(edges, -centre[:, None]) / scale[:, None]  # No time is negative.

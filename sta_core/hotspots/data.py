@@ -14,30 +14,30 @@ from sta_core.video.shards import Clips
 
 
 class HotspotDataset(Examples):
-    """Samples with a hand in sight, and a path or a contact in their futures table."""
+    """The forecaster's dataset: samples with a visible hand and a labelled path or contact."""
 
     def __init__(
         self, shards: Iterable[tuple[Clips, Observations, pl.DataFrame]], side: int
     ) -> None:
-        self.side, self.reaches = side, []
+        self.side, self.samples = side, []
         for clips, seen, futures in shards:
             paths, contacts = matrix(futures["paths"]), matrix(futures["contact"])
             labelled = np.isfinite(np.hstack([paths, contacts])).any(axis=1)
-            self.reaches += [
+            self.samples += [
                 (clips, row, seen.hands[row], seen.objects[row], paths[row], contacts[row])
                 for row in seen.with_a_hand()
                 if labelled[row]
             ]
 
     def __len__(self) -> int:
-        return len(self.reaches)
+        return len(self.samples)
 
     def name(self, index: int) -> str:
-        clips, row, *_ = self.reaches[index]
+        clips, row, *_ = self.samples[index]
         return clips.shard.uids[row]
 
     def __getitem__(self, index: int) -> dict[str, np.ndarray]:
-        clips, row, *parts = self.reaches[index]
+        clips, row, *parts = self.samples[index]
         hands, objects, paths, contact = (part.copy() for part in parts)
         frame, paths = last_frame(clips, row, self.side), paths.reshape(HAND_SLOTS, PATH_STEPS, 2)
         if torch.rand(()) < 0.5:

@@ -20,7 +20,7 @@ FRAME_GRID = (2, 2)
 
 
 class Cvae(nn.Module):
-    """Draws `count` offsets, given a context."""
+    """A conditional VAE that generates `count` 2-D offsets from a context vector."""
 
     def __init__(self, context: int, count: int, width: int, latent: int) -> None:
         super().__init__()
@@ -33,8 +33,8 @@ class Cvae(nn.Module):
     def reconstruct(self, context: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The decoded offsets, their error and the KL term. NaN marks an unknown offset."""
         known, offsets = offsets[..., :1].isfinite(), offsets.nan_to_num()
-        told = torch.cat([offsets / REACH, known], -1).flatten(-2)
-        mean, log_variance = self.posterior(torch.cat([context, told], -1)).float().chunk(2, -1)
+        observed = torch.cat([offsets / REACH, known], -1).flatten(-2)
+        mean, log_variance = self.posterior(torch.cat([context, observed], -1)).float().chunk(2, -1)
         decoded = self.decode(context, mean + torch.randn_like(mean) * (log_variance / 2).exp())
         error = ((decoded - offsets) * known / POINT_NOISE).square().sum(-1).mean(-1)
         divergence = (mean.square() + log_variance.exp() - 1 - log_variance).sum(-1)
@@ -97,18 +97,20 @@ class Forecaster(nn.Module):
         )
 
     def _encode(self, frame: Tensor, hands: Tensor, objects: Tensor) -> tuple[Tensor, ...]:
-        """A summary, a token for each hand, and where the hands were last seen."""
+        """Return a summary token, a token for each hand, and the hands' last position."""
         seen = hands[..., 2:3] > 0
         last = (seen.any(2)[..., 0].cumsum(1)).argmax(1)
         rows = torch.arange(len(hands), device=hands.device)
         origin = hands[rows, last, :, :2].sum(1) / seen[rows, last].sum(1)
-        tracks = torch.cat([_describe(hands, origin[:, None, None], 4 / REACH), seen], -1) * seen
+        tracks = (
+            torch.cat([_box_features(hands, origin[:, None, None], 4 / REACH), seen], -1) * seen
+        )
         regions = nn.functional.adaptive_avg_pool2d(self.trunk(frame)[0], FRAME_GRID).flatten(2).mT
         scene = nn.functional.pad(self.frame(regions), (0, 0, 1, 0)) + self.places(FRAME_GRID)
         tokens = [
             self.hand(tracks.transpose(1, 2).flatten(2)),
             scene,
-            self.object(_describe(objects, origin[:, None], 1 / REACH)),
+            self.object(_box_features(objects, origin[:, None], 1 / REACH)),
         ]
         present = [seen.any(1)[..., 0], seen.new_ones(scene.shape[:2]), objects[..., 2] > 0]
         encoded = self.encoder(torch.cat(tokens, 1), src_key_padding_mask=~torch.cat(present, 1))
@@ -119,6 +121,7 @@ def _with_paths(summary: Tensor, paths: Tensor, last: Tensor) -> Tensor:
     return torch.cat([summary, (paths * (last[..., 2:3] > 0) / REACH).flatten(-3)], -1)
 
 
-def _describe(boxes: Tensor, origin: Tensor, gain: float) -> Tensor:
+def _box_features(boxes: Tensor, origin: Tensor, gain: float) -> Tensor:
+    """Box features: the centre relative to `origin`, the absolute centre, and the size."""
     centres = boxes[..., :2]
     return torch.cat([(centres - origin) * gain, 2 * centres - 1, boxes[..., 2:]], dim=-1)

@@ -1,4 +1,4 @@
-"""The forecaster's labels: where the hands went, seen from the sample's own frame.
+"""The forecaster's labels: future hand positions, warped into the sample's own frame.
 
 They come from later frames, so only training and scoring may read them.
 """
@@ -25,21 +25,21 @@ from sta_core.video.homography import (
 )
 from sta_core.video.shards import Clips, Shard
 
-FEWEST_INLIERS = 8
+MIN_INLIERS = 8
 # With fewer, flow fits real clips worse than SIFT does. That is one pair in twenty.
-FEWEST_FOLLOWED = 60
+MIN_FLOW_INLIERS = 60
 MATCHING_WIDTH = 320
 # A chain of homographies can go wild with many inliers, and one such label would rule its batch.
-FARTHEST_FROM_CENTRE, MOST_ZOOM = 1.0, 3.0
+MAX_CENTRE_DISTANCE, MAX_ZOOM = 1.0, 3.0
 
 
 def next_contacts(labels: pl.DataFrame) -> pl.DataFrame:
-    """Each sample's earliest object."""
+    """Each sample's label with the shortest time to contact."""
     return labels.sort("ttc", maintain_order=True).unique("uid", keep="first", maintain_order=True)
 
 
 def future_frames(shard: Shard, ttc: np.ndarray, settings: ForecasterSettings) -> np.ndarray:
-    """[samples, 1 + reach_steps]: the sample's frame and later ones, which stop at the contact."""
+    """Each sample's frame and later ones up to the contact, as [samples, 1 + reach_steps]."""
     ahead = np.minimum(np.arange(settings.reach_steps + 1) * settings.step_seconds, ttc[:, None])
     clock = shard.video.clock
     return clock.frames(clock.seconds(shard.frames)[:, None] + ahead).clip(
@@ -63,7 +63,7 @@ def label_futures(
     hands[:, 0] = last_hands
     hands = track(hands[:, ::-1].copy())[:, ::-1]
     corners = np.where(hands[..., 2:3] > 0, corners_of(hands), np.nan)
-    camera, video = _Camera(later, corners_of(by_frame)), later.shard.video
+    camera, video = _CameraMotion(later, corners_of(by_frame)), later.shard.video
     for sample, frames in enumerate(later.indices.tolist()):
         back = np.eye(3)
         for step, (before, frame) in enumerate(pairwise(frames), 1):
@@ -72,8 +72,8 @@ def label_futures(
                 -1, 4
             )
     sides = corners[..., 2:] - corners[..., :2]
-    plausible = (sides > hands[..., 2:] / MOST_ZOOM) & (sides < hands[..., 2:] * MOST_ZOOM)
-    plausible &= np.abs(centres_of(corners) - 0.5) < FARTHEST_FROM_CENTRE
+    plausible = (sides > hands[..., 2:] / MAX_ZOOM) & (sides < hands[..., 2:] * MAX_ZOOM)
+    plausible &= np.abs(centres_of(corners) - 0.5) < MAX_CENTRE_DISTANCE
     corners[~plausible.all(axis=-1)] = np.nan
     ttc, times = targets["ttc"].to_numpy(), np.arange(1, PATH_STEPS + 1) * settings.step_seconds
     reached = video.clock.seconds(later.indices) - video.clock.seconds(later.indices[:, :1])
@@ -83,21 +83,21 @@ def label_futures(
     paths = np.where(
         usable[..., None], centres_of(corners[:, 1 : PATH_STEPS + 1]).swapaxes(1, 2), np.nan
     )
-    contact = _contact(corners[:, -1], targets.select(BOX).to_numpy() / video.extent)
+    contact = _contact_point(corners[:, -1], targets.select(BOX).to_numpy() / video.extent)
     contact[~(np.abs(reached[:, -1] - ttc) < tolerance)] = np.nan
     return {"uid": later.shard.uids, "paths": paths.reshape(len(paths), -1), "contact": contact}
 
 
-def _contact(hands: np.ndarray, objects: np.ndarray) -> np.ndarray:
-    """The middle of what the object shares with the hand that overlaps it most."""
+def _contact_point(hands: np.ndarray, objects: np.ndarray) -> np.ndarray:
+    """The contact point: the centre of the object's intersection with the hand of highest IoU."""
     overlaps = np.nan_to_num(overlap(hands, objects[:, None]))
     hand = hands[np.arange(len(hands)), overlaps.argmax(axis=1)]
     middle = (np.maximum(hand, objects)[:, :2] + np.minimum(hand, objects)[:, 2:]) / 2
     return np.where(overlaps.max(axis=1, keepdims=True) > 0, middle, np.nan)
 
 
-class _Camera:
-    """Homographies in fractions of the frame. Hands move on their own, so they are left out."""
+class _CameraMotion:
+    """Estimates camera motion as homographies in normalised coordinates, masking out the hands."""
 
     def __init__(self, later: Clips, hands: np.ndarray) -> None:
         self.archive, self.hands = later.archive, hands
@@ -112,19 +112,19 @@ class _Camera:
     def _motion(self, source: int, target: int) -> np.ndarray:
         if source == target:
             return np.eye(3)
-        found = follow_corners(self.pixels(source), self.pixels(target), self._hidden(source))
-        if found.inliers < FEWEST_FOLLOWED:
+        found = follow_corners(self.pixels(source), self.pixels(target), self._hand_boxes(source))
+        if found.inliers < MIN_FLOW_INLIERS:
             found = find_homography(self.keypoints(source), self.keypoints(target))
         scale = np.diag([*self.size, 1.0])
-        matrix = found.matrix if found.inliers >= FEWEST_INLIERS else NO_MATCH.matrix
+        matrix = found.matrix if found.inliers >= MIN_INLIERS else NO_MATCH.matrix
         return np.linalg.inv(scale) @ matrix @ scale
 
     def _pixels(self, frame: int) -> np.ndarray:
         stored = self.archive.read(np.array(frame))
         return cv2.resize(stored, self.size.tolist(), interpolation=cv2.INTER_AREA)
 
-    def _hidden(self, frame: int) -> np.ndarray:
+    def _hand_boxes(self, frame: int) -> np.ndarray:
         return self.hands[np.searchsorted(self.archive.frames, frame)] * np.tile(self.size, 2)
 
     def _keypoints(self, frame: int) -> Keypoints:
-        return find_keypoints(self.pixels(frame), self._hidden(frame))
+        return find_keypoints(self.pixels(frame), self._hand_boxes(frame))

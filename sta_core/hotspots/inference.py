@@ -15,7 +15,10 @@ from sta_core.video.shards import Clips
 def find_hotspots(
     model: Forecaster, seen: Observations, clips: Clips, count: int, seed: int
 ) -> dict[str, Any]:
-    """Columns of the hotspots table, in full-resolution pixels. No hand, no points."""
+    """Sample the hotspots table's columns, in full-resolution pixels.
+
+    A sample with no visible hand gets no points.
+    """
     uids, size = clips.shard.uids, clips.shard.video.extent[:2].astype(np.float32)
     points, paths = (
         [np.empty((0, 2), np.float32)] * len(uids),
@@ -42,6 +45,6 @@ def find_hotspots(
 
 
 def _noise(uid: str, seed: int, shape: tuple[int, ...]) -> np.ndarray:
-    """Seeded by the sample, so that its points do not depend on its companions."""
+    """Latent noise seeded by the uid, so that a sample's points do not depend on its batch."""
     random = np.random.default_rng([seed, zlib.crc32(uid.encode())])
     return random.standard_normal(shape, np.float32)

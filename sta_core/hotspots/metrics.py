@@ -1,4 +1,7 @@
-"""Liu et al.'s measures of forecast paths and hotspots. Places are fractions of the frame."""
+"""Liu et al.'s metrics for hand paths (ADE, FDE) and hotspots (SIM, AUC-J, NSS).
+
+Coordinates are fractions of the frame.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -20,7 +23,7 @@ def score_forecasts(shards: Iterable[ShardForecasts]) -> dict[str, Any]:
     """Each measure's mean for the forecaster and two baselines, and how many labels it covers."""
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for shard in shards:
-        for method, name, value in _measures(*shard):
+        for method, name, value in _sample_metrics(*shard):
             found[method][name].append(value)
     means = {
         method: {name: float(np.mean(values[name])) if values[name] else None for name in NAMES}
@@ -31,7 +34,10 @@ def score_forecasts(shards: Iterable[ShardForecasts]) -> dict[str, Any]:
 
 
 def path_errors(drawn: np.ndarray, truth: np.ndarray) -> dict[str, float]:
-    """`drawn` is [draws, steps, 2]. The final error is at the last step that is known."""
+    """Mean and best-of-N displacement errors of `drawn`, [draws, steps, 2].
+
+    The final error is at the last labelled step.
+    """
     distances = np.linalg.norm(drawn - truth, axis=2)[:, np.isfinite(truth[:, 0])]
     average, final = distances.mean(axis=1), distances[:, -1]
     return {
@@ -43,7 +49,7 @@ def path_errors(drawn: np.ndarray, truth: np.ndarray) -> dict[str, float]:
 
 
 def map_scores(forecast: np.ndarray, truth: np.ndarray) -> dict[str, float]:
-    """The true fixations are the cells above half of the truth's peak."""
+    """Saliency metrics of two heat maps. Fixations are the cells above half the truth's peak."""
     fixated = truth > truth.max() / 2
     on, off = np.sort(forecast[fixated])[::-1], np.sort(forecast[~fixated])
     # Judd's curve has a point for each value that the forecast takes at a fixation.
@@ -63,7 +69,7 @@ def heat_map(points: np.ndarray, blur: float) -> np.ndarray:
     return down.T @ across
 
 
-def _measures(
+def _sample_metrics(
     hotspots: pl.DataFrame, futures: pl.DataFrame, last_hands: np.ndarray, size: np.ndarray
 ) -> Iterator[tuple[str, str, float]]:
     true_paths = matrix(futures["paths"]).reshape(-1, HAND_SLOTS, PATH_STEPS, 2)

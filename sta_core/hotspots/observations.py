@@ -23,21 +23,22 @@ class Observations(NamedTuple):
 
 
 def observe(detections: pl.DataFrame, clips: Clips, settings: ForecasterSettings) -> Observations:
+    """Build the forecaster's hand tracks and last-frame objects from a shard's detections."""
     things = detections.filter(pl.col("kind") == OBJECT)
-    objects = _best_boxes(things, clips, settings.objects, settings.min_score)
+    objects = _top_boxes(things, clips, settings.objects, settings.min_score)
     rows = np.searchsorted(clips.archive.frames, clips.indices)
     return Observations(track(hand_boxes(detections, clips, settings)[rows]), objects[rows[:, -1]])
 
 
 def hand_boxes(detections: pl.DataFrame, clips: Clips, settings: ForecasterSettings) -> np.ndarray:
     hands = detections.filter(pl.col("kind") != OBJECT)
-    return _best_boxes(hands, clips, HAND_SLOTS, settings.min_score)
+    return _top_boxes(hands, clips, HAND_SLOTS, settings.min_score)
 
 
-def _best_boxes(detections: pl.DataFrame, clips: Clips, count: int, least: float) -> np.ndarray:
-    """[stored frames, count, 4], best first."""
+def _top_boxes(detections: pl.DataFrame, clips: Clips, count: int, min_score: float) -> np.ndarray:
+    """Each stored frame's top-scoring boxes, [frames, count, 4], padded with zeros."""
     best = (
-        detections.filter(pl.col("score") >= least, pl.col("x2") > pl.col("x1"))
+        detections.filter(pl.col("score") >= min_score, pl.col("x2") > pl.col("x1"))
         .sort("score", descending=True, maintain_order=True)
         .with_columns(slot=pl.int_range(pl.len()).over("frame"))
         .filter(pl.col("slot") < count)
@@ -50,18 +51,18 @@ def _best_boxes(detections: pl.DataFrame, clips: Clips, count: int, least: float
 
 
 def track(hands: np.ndarray) -> np.ndarray:
-    """Keep each hand in one slot by its nearness, going back from the last frame."""
+    """Associate hands across frames by distance, backwards from the last, into stable slots."""
     anchors = hands[:, -1].copy()
     for time in reversed(range(hands.shape[1] - 1)):
         kept, swapped = hands[:, time], hands[:, time, ::-1]
-        swap = _travel(swapped, anchors) < _travel(kept, anchors)
+        swap = _assignment_cost(swapped, anchors) < _assignment_cost(kept, anchors)
         hands[:, time] = np.where(swap[:, None, None], swapped, kept)
         anchors = np.where(hands[:, time, :, 2:3] > 0, hands[:, time], anchors)
     return hands
 
 
-def _travel(boxes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
-    """How far the hands moved. Opening a new track costs as much as a move of half the frame."""
+def _assignment_cost(boxes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    """The cost of an assignment: total displacement, with half a frame for each new track."""
     distances = np.linalg.norm(boxes[..., :2] - anchors[..., :2], axis=-1)
     return (np.where(anchors[..., 2] > 0, distances, 0.5) * (boxes[..., 2] > 0)).sum(axis=1)
 

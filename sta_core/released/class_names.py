@@ -22,9 +22,10 @@ DOWNLOAD_SECONDS = 10
 
 
 def ego4d_names(classes: Classes, clone: str = "") -> Classes:
-    """For numbered `classes` of v1's or v2's size. Without a `clone`, the lists are downloaded.
+    """Look up names for numbered `classes` of Ego4D v1's or v2's size.
 
-    Predicting needs no names, so there are none if that download fails.
+    The lists come from a `clone` of the repository, or else are downloaded. Predicting needs no
+    names, so a failed download only warns.
     """
     if not (prefix := PREFIXES.get(classes.counts)):
         if clone:

@@ -1,4 +1,4 @@
-"""EgoVLPv2.pth, the pre-trained checkpoint of facebookresearch/EgoVLPv2."""
+"""Convert EgoVLPv2.pth, the pretrained checkpoint of facebookresearch/EgoVLPv2."""
 
 import math
 

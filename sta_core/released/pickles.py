@@ -145,7 +145,7 @@ def _stand_in(name: str) -> type:
 
 
 def load_tensors(url: str, under: str, prefix: str = "") -> dict[str, Tensor]:
-    """The state under the key `under`, or the whole file if it is only that, less `prefix`."""
+    """Load the state dict at the key `under`, or at the top level, and strip `prefix`."""
     content = load_data(url)
     state = content.get(under, content) if isinstance(content, dict) else None
     if not (

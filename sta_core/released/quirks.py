@@ -1,4 +1,4 @@
-"""What is known, and what is not, of how the released STAformer was run."""
+"""The released STAformer's departures from its paper, and which of them are uncertain."""
 
 from dataclasses import replace
 from itertools import combinations
@@ -15,7 +15,7 @@ REPORTED_OVERALL = 5.50  # On all of Ego4D v2's validation split.
 
 
 def alternatives(quirks: Quirks) -> list[Quirks]:
-    """Every choice of the uncertain ones, the nearest to `quirks` first."""
+    """Every combination of the uncertain quirks, ordered by how many differ from `quirks`."""
     return [
         replace(quirks, **{name: not getattr(quirks, name) for name in changed})
         for count in range(len(UNCERTAIN) + 1)

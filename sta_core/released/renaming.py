@@ -1,4 +1,4 @@
-"""Move tensors from the authors' names to ours. Each one is used, or dropped by a rule."""
+"""Map the authors' state dict keys to ours, strictly: each is used, or dropped by a rule."""
 
 import logging
 import re
@@ -17,7 +17,7 @@ HEAD_WIDTH = 64  # Of one attention head, in DINOv2, EgoVLPv2 and RoBERTa alike.
 
 
 class Source:
-    """The tensors of the file at `url`, which should hold `kind`."""
+    """A released state dict to convert. `url` and `kind` name it in errors."""
 
     def __init__(self, url: str, kind: str, tensors: dict[str, Tensor]) -> None:
         self.url, self.kind, self.tensors = url, kind, tensors
@@ -37,6 +37,7 @@ class Source:
         return TowerSettings(width, depth, max(width // HEAD_WIDTH, 1), self.size(stem, 3))
 
     def fill[M: nn.Module](self, model: M, rules: Sequence[Rule]) -> M:
+        """Rename the tensors by `rules` and load them into `model`, reporting every mismatch."""
         places, moved, faults, dropped = model.state_dict(), {}, [], 0
         for name, tensor in self.tensors.items():
             rule = next((rule for rule in rules if re.match(rule[0], name)), None)
@@ -59,12 +60,12 @@ class Source:
 
 
 def is_finite(tensor: Tensor) -> bool:
-    """In pieces: `isfinite` makes temporaries of nearly twice its input's size."""
+    """Check for NaN and infinity in chunks: `isfinite` takes nearly twice its input's memory."""
     return all(piece.isfinite().all() for piece in tensor.flatten().split(2**20))
 
 
 def tower_rules(theirs: str, ours: str) -> list[Rule]:
-    """For EgoVLPv2's video tower. Its cross-modal layers and ImageNet head never run."""
+    """Renaming rules for EgoVLPv2's video tower, less its cross-modal layers and ImageNet head."""
     names = {
         "cls_token": "class_token",
         "pos_embed": "positions.table",

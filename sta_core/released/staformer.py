@@ -1,4 +1,4 @@
-"""The Lightning checkpoint of lmur98/AFFttention."""
+"""Convert the STAformer Lightning checkpoint of lmur98/AFFttention."""
 
 import math
 from collections.abc import Sequence
@@ -66,7 +66,10 @@ RULES: list[Rule] = [
 
 
 def convert_staformer(url: str, layers: Sequence[str] = ()) -> tuple[Staformer, Classes]:
-    """Sizes come from the file and quirks from the published source. `layers` go over both."""
+    """Build and load STAformer, with sizes from the file and the published quirks.
+
+    The settings `layers` override both.
+    """
     source = Source(url, "a STAformer checkpoint", load_tensors(url, "state_dict", "model."))
     width = source.size(f"{DINO}patch_embed.proj.weight")
     found = replace(

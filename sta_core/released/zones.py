@@ -1,4 +1,4 @@
-"""The authors' Siamese network, and their zones with descriptors."""
+"""Convert the authors' Siamese network, and their zones and descriptors."""
 
 from collections import defaultdict
 from typing import Any, TypedDict
@@ -35,37 +35,41 @@ def convert_siamese(url: str) -> Siamese:
 def convert_zones(
     nodes: str, visual: str, text: str, classes: Classes, labels: pl.DataFrame, width: int
 ) -> pl.DataFrame:
-    """The database's rows. `labels` say which of two nouns with one name suits a verb."""
-    listed = validated(list[_Node], read_json(nodes), nodes)
-    meanings = _meanings(classes, labels)
-    unknown = sorted({label for node in listed for label in node["STA"]} - meanings.keys())
+    """Build the affordance database's rows. `labels` disambiguate classes that share a name."""
+    parsed = validated(list[_Node], read_json(nodes), nodes)
+    action_ids = _action_ids(classes, labels)
+    unknown = sorted({label for node in parsed for label in node["STA"]} - action_ids.keys())
     raise_faults(f"{nodes} has labels that are no verb_noun of the manifest's classes", unknown)
-    pairs = [{pair for label in node["STA"] for pair in meanings[label]} for node in listed]
-    videos = pl.DataFrame({"video": [node["v_id"] for node in listed]}, {"video": pl.String})
+    pairs = [{pair for label in node["STA"] for pair in action_ids[label]} for node in parsed]
+    videos = pl.DataFrame({"video": [node["v_id"] for node in parsed]}, {"video": pl.String})
     columns: dict[str, Any] = {
         "video": videos["video"].to_list(),
         "zone": videos.select(pl.int_range(pl.len()).over("video")).to_series().to_list(),
-        "frames": [sorted(set(node["visits"])) for node in listed],
-        "narrations": [list(dict.fromkeys(filter(None, node["text"]))) for node in listed],
+        "frames": [sorted(set(node["visits"])) for node in parsed],
+        "narrations": [list(dict.fromkeys(filter(None, node["text"]))) for node in parsed],
         "verbs": [sorted({verb for verb, _ in own}) for own in pairs],
         "nouns": [sorted({noun for _, noun in own}) for own in pairs],
-        "visual": _descriptors(visual, len(listed), width),
-        "text": _descriptors(text, len(listed), width),
-        "thumbnail": [None] * len(listed),
+        "visual": _descriptors(visual, len(parsed), width),
+        "text": _descriptors(text, len(parsed), width),
+        "thumbnail": [None] * len(parsed),
     }
     return DATABASE.frame(columns)
 
 
-def _meanings(classes: Classes, labels: pl.DataFrame) -> dict[str, set[tuple[int, int]]]:
-    """Names hold underscores and repeat, so every joined pair is spelled out and looked up."""
-    meanings = defaultdict(set)
+def _action_ids(classes: Classes, labels: pl.DataFrame) -> dict[str, set[tuple[int, int]]]:
+    """Map each `verb_noun` string to its class ids.
+
+    Names contain underscores and repeat, so all pairs are enumerated instead of splitting the
+    string.
+    """
+    action_ids = defaultdict(set)
     for verb, verb_name in enumerate(classes.verbs):
         for noun, noun_name in enumerate(classes.nouns):
             for first in {verb_name, short_name(verb_name)}:
                 for second in {noun_name, short_name(noun_name)}:
-                    meanings[f"{first}_{second}"].add((verb, noun))
+                    action_ids[f"{first}_{second}"].add((verb, noun))
     seen = set(labels.select("verb", "noun").unique().rows())
-    return {label: pairs & seen or pairs for label, pairs in meanings.items()}
+    return {label: pairs & seen or pairs for label, pairs in action_ids.items()}
 
 
 def _descriptors(url: str, zones: int, width: int) -> Any:

@@ -32,7 +32,10 @@ def write_film(
     labels: pl.DataFrame,
     classes: Classes,
 ) -> None:
-    """The second before and after each sample. Its boxes stay for a moment, or until the next."""
+    """Render predictions and labels onto the second before and after each sample, as an MP4.
+
+    A sample's boxes stay for half a second, or until the next sample.
+    """
     samples, fps = samples.sort("frame"), video.clock.fps
     starts, around = samples["frame"].to_numpy(), round(SECONDS_AROUND * fps)
     frames = np.unique((starts[:, None] + np.arange(-around, around + 1)).clip(0, video.frames - 1))
@@ -58,7 +61,7 @@ def write_film(
 
 
 def is_film(url: str) -> bool:
-    """Whether `write_film` made this file, and no camera did."""
+    """Whether `write_film` wrote this file, going by its metadata."""
     try:
         with opened(url) as stream:
             return stream.container.metadata.get("comment") == MARK
@@ -75,6 +78,7 @@ def best_objects(predictions: pl.DataFrame, count: int) -> pl.DataFrame:
 
 
 def in_words(row: dict[str, float], classes: Classes) -> str:
+    """Caption a prediction or a label, such as "take cup in 0.50 s"."""
     verb, noun = classes.verbs[int(row["verb"])], classes.nouns[int(row["noun"])]
     return f"{plain_name(verb)} {plain_name(noun)} in {row['ttc']:.2f} s"
 

@@ -18,7 +18,7 @@ ZONE_TILE, ZONE_FRAMES, TIMELINE = 160, 6, 14
 
 
 def fitted(frame: np.ndarray, width: int, extent: np.ndarray) -> np.ndarray:
-    """At that width, in the proportions of `extent`, however it was stored."""
+    """Resize a frame to `width`, with the aspect ratio of `extent` whatever its stored shape."""
     size = (width, max(round(width * extent[1] / extent[0] / 2) * 2, 2))
     return cv2.resize(frame, size, interpolation=cv2.INTER_AREA)
 
@@ -33,7 +33,7 @@ def png(picture: np.ndarray) -> bytes:
 
 
 def write(picture: np.ndarray, text: str, x: int, y: int, colour: Colour = OTHER) -> None:
-    """On black, with its top left corner as near to x, y as fits."""
+    """Draw text on a dark background, with its top left corner as near to x, y as fits."""
     width = cv2.getTextSize(text, FONT, FONT_SCALE, 1)[0][0] + 6
     x, y = max(min(x, picture.shape[1] - width), 0), max(min(y, len(picture) - LINE), 0)
     picture[y : y + LINE, x : x + width] //= 4
@@ -41,6 +41,7 @@ def write(picture: np.ndarray, text: str, x: int, y: int, colour: Colour = OTHER
 
 
 def outline(picture: np.ndarray, box: np.ndarray, colour: Colour, text: str = "") -> None:
+    """Draw a box, with an optional caption above it."""
     x1, y1, x2, y2 = np.round(box).astype(int).tolist()
     cv2.rectangle(picture, (x1, y1), (x2, y2), colour, 1 if colour == OTHER else 2)
     if text:
@@ -48,7 +49,7 @@ def outline(picture: np.ndarray, box: np.ndarray, colour: Colour, text: str = ""
 
 
 def draw_detections(frame: np.ndarray, rows: pl.DataFrame, extent: np.ndarray) -> np.ndarray:
-    """A tile of one frame. `holds` counts in `rows`, and a line joins a hand to what it holds."""
+    """Draw a frame's detections, and link each hand to the row of `rows` that it `holds`."""
     tile = fitted(frame, TILE_WIDTH, extent)
     boxes = rows.select(BOX).to_numpy() * TILE_WIDTH / extent[0]
     centres = centres_of(boxes).round().astype(int).tolist()
@@ -60,14 +61,14 @@ def draw_detections(frame: np.ndarray, rows: pl.DataFrame, extent: np.ndarray) -
 
 
 def contact_sheet(tiles: Sequence[np.ndarray], columns: int = COLUMNS) -> np.ndarray:
-    """Tiles of one size, in rows."""
+    """Arrange tiles of one size in a grid."""
     blanks = [np.zeros_like(tiles[0])] * (-len(tiles) % columns)
     filled = [*tiles, *blanks]
     return np.vstack([np.hstack(filled[i : i + columns]) for i in range(0, len(filled), columns)])
 
 
 def draw_zone(title: str, tiles: Sequence[np.ndarray], present: np.ndarray) -> np.ndarray:
-    """Some of its frames, under a timeline. `present` marks the video's frames that are in it."""
+    """Draw a zone's sample frames under a timeline. `present` marks its frames in the video."""
     strip = contact_sheet(tiles, ZONE_FRAMES)
     header = np.zeros((LINE + TIMELINE + 10, strip.shape[1], 3), np.uint8)
     edges = np.arange(strip.shape[1]) * len(present) // strip.shape[1]

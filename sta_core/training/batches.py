@@ -1,4 +1,4 @@
-"""The order of training. Every draw follows from the seed and the step.
+"""Deterministic batching: every random draw is a function of the seed and the step.
 
 So a resumed run needs no saved random state, and micro-batches can move between devices.
 """
@@ -19,7 +19,7 @@ from sta_core.training.launch import RemoteError
 
 
 class MicroBatch(NamedTuple):
-    """What one device takes at once, and its `share` of the step's loss."""
+    """The examples of one forward pass on one device, and their `share` of the step's loss."""
 
     indices: list[int]
     share: float
@@ -27,6 +27,8 @@ class MicroBatch(NamedTuple):
 
 
 class BatchSampler:
+    """Shuffles examples into batches of one shape, and splits each across processes and passes."""
+
     def __init__(
         self, examples: Examples, settings: TrainingSettings, seed: int, processes: int
     ) -> None:
@@ -66,7 +68,7 @@ class BatchSampler:
 
 
 class MicroBatches(Dataset[dict[str, Tensor] | RemoteError]):
-    """Examples by the micro-batch, augmented alike in whichever process loads them."""
+    """A dataset indexed by micro-batch, whose augmentation is the same in any loader process."""
 
     def __init__(self, examples: Examples) -> None:
         self.examples = examples

@@ -1,4 +1,4 @@
-"""What a training run keeps in the store: its state, its best and last weights, and its curves."""
+"""Save and resume a training run: its state, best and last weights, and TensorBoard logs."""
 
 import io
 import logging
@@ -24,12 +24,15 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 STATE, BEST, LAST, SCORES = "state.pt", "best.safetensors", "last.safetensors", "scores.json"
 EVENTS = "events.out.tfevents."
-STEPS_A_POINT = 20
+LOG_EVERY_STEPS = 20
 
 
 @dataclass
 class CheckpointManager:
-    """`save(url, model)` writes weights that a run can use. `scores` has an entry an epoch."""
+    """Manages one training run's folder, saving its state every `minutes`.
+
+    `save(url, model)` writes weights for inference. `scores` has each epoch's validation metrics.
+    """
 
     folder: str
     save: Callable[[str, nn.Module], None]
@@ -44,7 +47,7 @@ class CheckpointManager:
         return f"{self.folder}/{BEST if self.scores else LAST}"
 
     def resume(self, parts: dict[str, Any]) -> int:
-        """Restore the model, the optimiser and the like, and give the steps that are done."""
+        """Load the saved state into `parts`, and return its step: 0 if it is absent or damaged."""
         self._saved_at = time.monotonic()
         if not files.exists(url := f"{self.folder}/{STATE}"):
             return 0
@@ -58,15 +61,16 @@ class CheckpointManager:
         return self._saved_step
 
     def note(self, step: int, values: dict[str, float]) -> None:
-        """For the curves, which show the mean over a few steps."""
+        """Log a step's scalars. TensorBoard gets their mean over a few steps."""
         for name, value in values.items():
-            self._points[name, (step - 1) // STEPS_A_POINT].append(value)
+            self._points[name, (step - 1) // LOG_EVERY_STEPS].append(value)
 
     def due(self) -> bool:
         return time.monotonic() - self._saved_at >= 60 * self.minutes
 
     def keep_state(self, step: int, parts: dict[str, Any], scored: bool) -> None:
-        self._write_curves(step, scored)
+        """Save the state dicts of `parts`, and flush the logged scalars."""
+        self._write_events(step, scored)
         state = {name: part.state_dict() for name, part in parts.items()}
         # Given a path, PyTorch would not say why a write failed.
         with files.writing(f"{self.folder}/{STATE}") as partial, partial.open("wb") as file:
@@ -75,7 +79,10 @@ class CheckpointManager:
         self._saved_step, self._saved_at = step, time.monotonic()
 
     def keep_weights(self, model: nn.Module) -> None:
-        """At an epoch's end, after its state. If a kill cuts this short, resuming does it again."""
+        """Save the last weights, and the best if this epoch is.
+
+        Call it after `keep_state`, so that resuming repeats it if a kill cuts it short.
+        """
         self.save(f"{self.folder}/{LAST}", model)
         if self.scores:
             # Overall ranks the leaderboard. Noun decides while that is still nought.
@@ -90,8 +97,8 @@ class CheckpointManager:
         files.copy(self.result, url)
         files.remove(f"{self.folder}/{STATE}")
 
-    def _write_curves(self, step: int, scored: bool) -> None:
-        """A file for each stretch, named by its first step: a replay replaces it."""
+    def _write_events(self, step: int, scored: bool) -> None:
+        """Write the scalars since the last save to an event file, which a replay overwrites."""
         from torch.utils.tensorboard import SummaryWriter
 
         if not self._saved_step:
@@ -102,7 +109,7 @@ class CheckpointManager:
         with TemporaryDirectory() as folder:
             with closing(SummaryWriter(folder)) as writer:
                 for (name, point), values in self._points.items():
-                    place = min((point + 1) * STEPS_A_POINT, step)
+                    place = min((point + 1) * LOG_EVERY_STEPS, step)
                     writer.add_scalar(name, sum(values) / len(values), place)
                 for name, value in self.scores[-1].items() if scored else ():
                     writer.add_scalar(f"val/{name}", value, step)

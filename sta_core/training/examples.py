@@ -1,4 +1,4 @@
-"""What the training loop asks of training data."""
+"""The dataset interface of the training loop."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -13,16 +13,16 @@ class Examples(Dataset[dict[str, np.ndarray]], ABC):
     def __len__(self) -> int: ...
 
     def shape(self, index: int) -> tuple[int, ...]:
-        """Only examples of one shape share a batch, so none is ever padded."""
+        """The example's batching key. Only equal shapes share a batch, so none is padded."""
         return ()
 
     def name(self, index: int) -> str:
-        """How an error refers to it."""
+        """The example's name in error messages."""
         return f"example {index}"
 
 
 def rows_by(table: pl.DataFrame, key: str, columns: list[str]) -> dict[Any, np.ndarray]:
-    """Each key's rows of those columns, as floats."""
+    """Group a table by `key` into float arrays of `columns`."""
     values = table.select(columns).cast(pl.Float64).to_numpy()
     groups = table.with_row_index().group_by(key).agg("index")
     return {name: values[rows] for name, rows in groups.iter_rows()}

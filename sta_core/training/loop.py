@@ -1,4 +1,4 @@
-"""The one training loop. A model offers `losses(batch)`, a tensor for each name."""
+"""The training loop of every model. A model provides `losses(batch)`, a dict of named losses."""
 
 import logging
 import math
@@ -30,12 +30,15 @@ log = logging.getLogger(__name__)
 MAX_LOADERS = 8
 SHARED_MEMORY, SPARE_SHARED_BYTES = "/dev/shm", 2**20
 # A loader holds two batches ready and builds a third, and some batches are larger than the first.
-BATCHES_A_LOADER = 6
+BATCHES_PER_LOADER = 6
 
 
 @dataclass(frozen=True)
 class TrainingTask:
-    """`score(model, rank, processes)` gives validation figures. Every process calls it at once."""
+    """What to train: a model factory, its dataset and an optional validation function.
+
+    `score(model, rank, processes)` returns metrics, and is called by every process together.
+    """
 
     build: Callable[[], nn.Module]
     examples: Examples
@@ -43,7 +46,7 @@ class TrainingTask:
 
 
 class _Objective(nn.Module):
-    """Accelerate wraps `forward`, which the models keep for other uses."""
+    """Exposes `model.losses` as `forward`, which is the method that DDP and autocast wrap."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -54,9 +57,9 @@ class _Objective(nn.Module):
 
 
 class Trainer:
-    """Builds the model under `seed`. In a process group, each process holds one of these.
+    """Trains one model with Accelerate. Under DDP, each process has its own `Trainer`.
 
-    Errors call its settings `section`.`name`.
+    The model is initialised from `seed`. Error messages refer to its settings as `section`.`name`.
     """
 
     def __init__(
@@ -105,21 +108,21 @@ class Trainer:
 
     def fit(self, checkpoints: CheckpointManager, url: str) -> None:
         """Train from the last checkpoint, and write the best or last weights to `url`."""
-        sampler, leads = self.sampler, self.rank == 0
+        sampler, is_main = self.sampler, self.rank == 0
         if done := checkpoints.resume(self.parts):
             log.info("Resuming %s after step %d of %d", self.name, done, sampler.steps)
-            if leads and done % sampler.epoch_steps == 0:
+            if is_main and done % sampler.epoch_steps == 0:
                 checkpoints.keep_weights(self.model)
         # All must have read the state before the first replaces or removes it.
         self.accelerator.wait_for_everyone()
         batches = self._batches(done)
-        with progress(f"train {self.name}", sampler.steps - done, "steps", not leads) as bar:
+        with progress(f"train {self.name}", sampler.steps - done, "steps", not is_main) as bar:
             for step, micro_batches in enumerate(sampler.from_step(done), done + 1):
                 values = self._step(step, micro_batches, batches)
                 if step == sampler.steps:
-                    self._check_result(micro_batches)
+                    self._check_final_weights(micro_batches)
                 scored = self._validate(step, checkpoints)
-                if not leads:
+                if not is_main:
                     continue
                 checkpoints.note(step, values)
                 if (ends := scored or step == sampler.steps) or checkpoints.due():
@@ -128,7 +131,7 @@ class Trainer:
                     checkpoints.keep_weights(self.model)
                 bar.set_postfix(loss=values["loss/total"], refresh=False)
                 bar.update()
-        if leads:
+        if is_main:
             checkpoints.finish(url)
             log.info("Trained %s on %d examples", self.name, len(self.task.examples))
         self.accelerator.wait_for_everyone()
@@ -152,13 +155,13 @@ class Trainer:
         return map(_batch_or_raise, loader)
 
     def _loaders_that_fit(self) -> int:
-        """Loader processes hand over batches in shared memory, of which Docker gives 64 MB."""
+        """Cap the loader processes by the free shared memory, of which Docker gives only 64 MB."""
         if not (self.loaders and Path(SHARED_MEMORY).is_dir()):
             return self.loaders
         batch = MicroBatches(self.task.examples).load(next(self.sampler.from_step(0))[0])
         size = sum(tensor.nbytes for tensor in batch.values()) * self.processes
         free = shutil.disk_usage(SHARED_MEMORY).free - SPARE_SHARED_BYTES
-        if (fitting := max(free // (size * BATCHES_A_LOADER), 0)) < self.loaders:
+        if (fitting := max(free // (size * BATCHES_PER_LOADER), 0)) < self.loaders:
             log.warning(
                 "%s has room for %d of the %d loader processes, so training may be slow. "
                 "In Docker, give it more with --shm-size.",
@@ -196,8 +199,8 @@ class Trainer:
         named = {f"loss/{name}": mean for name, mean in zip(losses, means, strict=True)}
         return {**named, "loss/total": sum(means), "learning_rate": rate}
 
-    def _check_result(self, micro_batches: list[MicroBatch]) -> None:
-        """A step's loss comes before its update, so none has shown what the last update did."""
+    def _check_final_weights(self, micro_batches: list[MicroBatch]) -> None:
+        """Raise if the last update diverged, which no step's loss would have shown."""
         batch = send_to_device(
             MicroBatches(self.task.examples).load(micro_batches[0]), self.accelerator.device
         )
@@ -246,13 +249,16 @@ def _batch_or_raise(batch: dict[str, Tensor] | RemoteError) -> dict[str, Tensor]
 
 
 def learning_rate(step: int, epoch_steps: int, settings: TrainingSettings) -> float:
-    """For the step that has `step` before it."""
+    """The rate of the 0-based `step`: linear warm-up, then step decay or a cosine.
+
+    A closed form needs no saved state, and resumes to the bit.
+    """
     steps = settings.epochs * epoch_steps
-    rising = max(min(round(settings.warmup * steps), settings.warmup_steps), 1)
-    if step < rising:
-        factor = (step + 1) / rising
+    warmup_steps = max(min(round(settings.warmup * steps), settings.warmup_steps), 1)
+    if step < warmup_steps:
+        factor = (step + 1) / warmup_steps
     elif settings.decay_epochs:
         factor = settings.decay ** sum(step >= e * epoch_steps for e in settings.decay_epochs)
     else:
-        factor = (1 + math.cos(math.pi * (step - rising) / max(steps - rising, 1))) / 2
+        factor = (1 + math.cos(math.pi * (step - warmup_steps) / max(steps - warmup_steps, 1))) / 2
     return settings.learning_rate * factor

@@ -1,4 +1,4 @@
-"""The world's truth: Ego4D's annotation files, and the baseline that needs no anticipation."""
+"""The generated world's ground truth as Ego4D annotation files, and a random baseline."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -49,7 +49,7 @@ def narration_file(scripts: Sequence[Script]) -> dict[str, Any]:
 
 
 def scod_file(scripts: Sequence[Script]) -> dict[str, Any]:
-    """The hand and every object in view, on three frames of each reach."""
+    """Build `fho_scod_train.json`: hand and object boxes on three frames of each reach."""
     clips = []
     for script, visit, reach in _reaches(scripts):
         frames = zip(("pre_frame", "pnr_frame", "post_frame"), reach.sample_frames[1:], strict=True)

@@ -1,4 +1,4 @@
-"""What the world holds. Results are measured on it: any change needs a new VERSION."""
+"""The generated world's places, objects and classes. Any change needs a new VERSION."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ Colour = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class Look:
-    """`usual_verb` picks one of a place's two verbs."""
+    """An object's appearance. `usual_verb` indexes the likelier of a place's two verbs."""
 
     shape: str
     colour: Colour

@@ -32,7 +32,7 @@ _HAND = _CIRCLE * _FINGERS[:, None]
 
 
 def render(script: Script) -> bytes:
-    """The MP4 file's bytes."""
+    """Render a script to the bytes of an MP4 file."""
     file, reformatter = io.BytesIO(), VideoReformatter()
     with av.open(file, "w", format="mp4") as container:
         options = {"preset": "ultrafast", "crf": "24", "g": "60", "threads": "1"}
@@ -46,7 +46,7 @@ def render(script: Script) -> bytes:
 
 
 def pictures(script: Script) -> Iterator[np.ndarray]:
-    """RGBA frames: OpenCV warps four channels faster than three."""
+    """Yield a script's frames, as RGBA because OpenCV warps four channels faster than three."""
     previous = None
     for visit in script.visits:
         scene = cv2.cvtColor(_scene(script.decor_seed, visit), cv2.COLOR_RGB2RGBA)
@@ -64,7 +64,7 @@ def pictures(script: Script) -> Iterator[np.ndarray]:
 
 
 def _scene(decor_seed: int, visit: Visit) -> np.ndarray:
-    scene = _surface(decor_seed, visit.place)
+    scene = _background(decor_seed, visit.place)
     for noun, centre, size in zip(visit.nouns, visit.centres + MARGIN, visit.sizes, strict=True):
         look = LOOKS[noun]
         _draw(scene, _SHAPES[look.shape], centre, size / 2, look.colour)
@@ -73,8 +73,8 @@ def _scene(decor_seed: int, visit: Visit) -> np.ndarray:
     return scene
 
 
-def _surface(decor_seed: int, place: Place) -> np.ndarray:
-    """Each video has its own sink or stove: the kind's colour, with marks of its own."""
+def _background(decor_seed: int, place: Place) -> np.ndarray:
+    """A place's background: its base colour, with a random texture that is unique to the video."""
     random = np.random.default_rng([decor_seed, PLACES.index(place)])
     colour = np.array(place.colour) * random.uniform(0.92, 1.08) + random.uniform(-5, 5, 3)
     height, width = HEIGHT + 2 * MARGIN, WIDTH + 2 * MARGIN

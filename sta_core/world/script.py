@@ -21,6 +21,8 @@ GRID = np.array([(x, y) for y in (52, 120, 188) for x in (52, 106, 160, 214, 268
 
 @dataclass(frozen=True, eq=False)
 class Reach:
+    """One hand movement, from frame `start` to its `contact` with the object at index `target`."""
+
     start: int
     contact: int
     target: int
@@ -30,7 +32,10 @@ class Reach:
 
 @dataclass(frozen=True, eq=False)
 class Visit:
-    """The head turns to the place for TURN_FRAMES; `hand` has a point for each later frame."""
+    """A stay at one place.
+
+    The head turns for TURN_FRAMES; `hand` has a point for each later frame.
+    """
 
     place: Place
     start: int
@@ -47,7 +52,7 @@ class Visit:
 
 @dataclass(frozen=True, eq=False)
 class Script:
-    """`camera` has, for each frame, the 2x3 map from positions to that frame's pixels."""
+    """One video's events. `camera` has each frame's 2x3 affine map from positions to pixels."""
 
     video: str
     decor_seed: int
@@ -74,7 +79,7 @@ def is_generated(video: str) -> bool:
 
 
 def write_script(seed: int, split: str, number: int, visit_count: int) -> Script:
-    """A video does not depend on how many others there are, so presets share validation videos."""
+    """Generate one video's events from its own seed, so that presets share validation videos."""
     random = np.random.default_rng([VERSION, seed, ("train", "val").index(split), number])
     # Neighbouring numbers take complementary places, so a few videos cover them all.
     deck = np.random.default_rng([VERSION, seed, number // 2]).permutation(len(PLACES))
@@ -114,7 +119,7 @@ def _visit(random: np.random.Generator, place: Place, start: int) -> Visit:
 def _path(
     random: np.random.Generator, start: np.ndarray, centre: np.ndarray, radius: float
 ) -> np.ndarray:
-    """A slightly bowed line that slows down and ends on the object's edge."""
+    """A hand trajectory: a slightly curved line that decelerates to the object's edge."""
     line = centre - start
     line *= 1 - radius / np.linalg.norm(line)
     frames = round(random.uniform(2.3, 2.7) * FPS)

@@ -13,7 +13,7 @@ SameZone = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def frames_to_group(shard: Shard, settings: ZoneSettings) -> np.ndarray:
-    """Every sample's frame, and evenly spaced ones around them."""
+    """Select the frames to cluster: each sample's, and a regular grid near the samples."""
     clock = shard.video.clock
     end, samples = clock.seconds(np.array(shard.video.frames - 1)), clock.seconds(shard.frames)
     grid = np.arange(0, float(end), 1 / min(settings.fps, clock.fps))
@@ -22,7 +22,7 @@ def frames_to_group(shard: Shard, settings: ZoneSettings) -> np.ndarray:
 
 
 class _Zone:
-    """Its visits: runs of rows without a long gap."""
+    """A zone's visits (runs of frames without a long gap), and the key frames taken from them."""
 
     def __init__(self, settings: ZoneSettings) -> None:
         self.settings, self.visits, self.keys = settings, list[list[int]](), list[int]()
@@ -38,17 +38,17 @@ class _Zone:
         self.keys = [key for v in sampled for key in v[max(len(v) - wanted, 0) // 2 :][:wanted]]
 
 
-class _Comparisons:
-    """Windows overlap, so each of the last few rows remembers whom it was compared with."""
+class _SimilarityCache:
+    """Caches the same-zone probabilities of the last few frames, since their windows overlap."""
 
     def __init__(self, same_zone: SameZone, count: int, window: int) -> None:
         self.same_zone, self.known = same_zone, np.full((window, count), np.nan, np.float32)
-        self.holders = np.full(window, -1)
+        self.cached_rows = np.full(window, -1)
 
     def between(self, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        slots = rows % len(self.holders)
-        self.known[slots[self.holders[slots] != rows]] = np.nan
-        self.holders[slots] = rows
+        slots = rows % len(self.cached_rows)
+        self.known[slots[self.cached_rows[slots] != rows]] = np.nan
+        self.cached_rows[slots] = rows
         row, key = np.nonzero(np.isnan(self.known[slots[:, None], keys]))
         if len(row):
             earlier, later = np.sort([rows[row], keys[key]], axis=0)
@@ -58,7 +58,9 @@ class _Comparisons:
 
 def group_frames(times: np.ndarray, same_zone: SameZone, settings: ZoneSettings) -> np.ndarray:
     """A zone for the frame at each of the sorted `times`, numbered by first visit."""
-    return group_by(times, _Comparisons(same_zone, len(times), settings.window).between, settings)
+    return group_by(
+        times, _SimilarityCache(same_zone, len(times), settings.window).between, settings
+    )
 
 
 def group_by(
@@ -66,7 +68,10 @@ def group_by(
     compare: Callable[[np.ndarray, np.ndarray], np.ndarray],
     settings: ZoneSettings,
 ) -> np.ndarray:
-    """`compare(rows, keys)` gives a probability for each row with each key frame."""
+    """Cluster frames into zones online.
+
+    `compare(rows, keys)` gives each row's same-zone probability with each key.
+    """
     labels, zones = np.full(len(times), UNDECIDED), list[_Zone]()
     for row in range(len(times)):
         scores = np.zeros(0)
@@ -83,7 +88,7 @@ def group_by(
         else:
             continue
         zones[labels[row]].add(row, times)
-    return _absorb_strays(times, labels)
+    return _assign_outliers(times, labels)
 
 
 def nearest(sorted_values: np.ndarray, queries: np.ndarray) -> np.ndarray:
@@ -98,8 +103,8 @@ def _window(row: int, times: np.ndarray, settings: ZoneSettings) -> np.ndarray:
     return rows[np.abs(times[rows] - times[row]) <= settings.visit_gap * np.abs(rows - row)]
 
 
-def _absorb_strays(times: np.ndarray, zones: np.ndarray) -> np.ndarray:
-    """Undecided frames and one-frame zones join the zone that is nearest in time."""
+def _assign_outliers(times: np.ndarray, zones: np.ndarray) -> np.ndarray:
+    """Assign undecided frames and one-frame zones to the zone that is nearest in time."""
     decided = zones != UNDECIDED
     settled = decided & (np.bincount(zones[decided])[zones] > 1)
     if not settled.any():

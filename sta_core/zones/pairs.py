@@ -1,4 +1,4 @@
-"""Label pairs of frames as one zone or two, from the footage alone."""
+"""Self-supervised training pairs for the Siamese network: same zone or different."""
 
 import math
 from collections.abc import Sequence
@@ -40,9 +40,10 @@ Pair = tuple[Frame, Frame, bool]
 
 
 class FramePairs(Examples):
-    """Frames close in time show one zone. So do those that a homography joins.
+    """Frame pairs, labelled without annotations.
 
-    Two zones need few inliers, and pretrained features that lie far apart.
+    A pair is labelled *same* when its frames are close in time or have many homography inliers. It
+    is labelled *different* when it has few inliers and distant pretrained features.
     """
 
     def __init__(
@@ -50,7 +51,10 @@ class FramePairs(Examples):
     ) -> None:
         self.settings, random = settings, np.random.default_rng(seed)
         keypoints_of = lru_cache(maxsize=4096)(lambda frame: find_keypoints(frame.read()))
-        drawn = [_draw(videos, settings, random, count % 3 == 0) for count in range(settings.pairs)]
+        drawn = [
+            _sample_pair(videos, settings, random, count % 3 == 0)
+            for count in range(settings.pairs)
+        ]
 
         def label(pair: Pair) -> Pair | None:
             first, second, near = pair
@@ -69,7 +73,9 @@ class FramePairs(Examples):
             for part in batches(len(drawn), PAIRS_A_ROUND):
                 self.pairs += filter(None, pool.map(label, drawn[part]))
                 bar.update(len(drawn[part]))
-        different = _unlike([pair for pair in self.pairs if not pair[2]], settings, device)
+        different = _filter_negatives(
+            [pair for pair in self.pairs if not pair[2]], settings, device
+        )
         self.pairs = [pair for pair in self.pairs if pair[2]] + different
         if not different:
             raise StaError(
@@ -82,14 +88,14 @@ class FramePairs(Examples):
 
     def __getitem__(self, index: int) -> dict[str, np.ndarray]:
         first, second, same = self.pairs[index]
-        frames = [_square(frame, self.settings) for frame in (first, second)]
+        frames = [_centre_crop(frame, self.settings) for frame in (first, second)]
         return {"frames": np.stack(frames), "same": np.array(int(same))}
 
 
-def _draw(
+def _sample_pair(
     videos: Sequence[Archive], settings: SiameseSettings, random: np.random.Generator, close: bool
 ) -> Pair:
-    """Two frames, and whether they are near in time. `close` asks that they be."""
+    """Sample two frames, and say whether they are close in time. `close` forces that."""
     archive = videos[int(random.integers(len(videos)))]
     first = Frame(archive, int(random.choice(archive.frames)))
     reach = settings.near_seconds * archive.video.clock.fps
@@ -101,15 +107,19 @@ def _draw(
     return first, second, archive is first.archive and second.number in near
 
 
-def _unlike(pairs: list[Pair], settings: SiameseSettings, device: str) -> list[Pair]:
-    """Few inliers can also mean blur or a new angle, so the pairs that look most alike go."""
+def _filter_negatives(pairs: list[Pair], settings: SiameseSettings, device: str) -> list[Pair]:
+    """Keep the negatives with the most distant pretrained features.
+
+    Few inliers can also mean blur or a new viewpoint, so similar-looking pairs may be false
+    negatives.
+    """
     if settings.trunk == SMALL or not pairs:
         return pairs  # A small trunk knows nothing yet.
     model = Siamese(replace(settings, head="cosine")).to(pick_device(device)).eval()
     members = [frame for pair in pairs for frame in pair[:2]]
 
     def read(rows: slice) -> np.ndarray:
-        return np.stack([_square(frame, settings) for frame in members[rows]])
+        return np.stack([_centre_crop(frame, settings) for frame in members[rows]])
 
     frames = frames_ahead(model, read, len(members), frames_a_batch(model))
     first, second = embed_frames(model, frames).float().unflatten(0, (-1, 2)).unbind(1)
@@ -117,6 +127,6 @@ def _unlike(pairs: list[Pair], settings: SiameseSettings, device: str) -> list[P
     return [pairs[index] for index in order[: math.ceil(settings.unlike_share * len(pairs))]]
 
 
-def _square(frame: Frame, settings: SiameseSettings) -> np.ndarray:
-    """Videos of other shapes must share a batch."""
+def _centre_crop(frame: Frame, settings: SiameseSettings) -> np.ndarray:
+    """Centre-crop a frame, so that videos of different shapes can share a batch."""
     return middle(frame.read(), settings.size)

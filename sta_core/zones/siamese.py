@@ -1,4 +1,4 @@
-"""EGO-TOPO's Siamese network: do two frames show the same zone?"""
+"""EGO-TOPO's Siamese network, which predicts whether two frames show the same zone."""
 
 from itertools import pairwise
 from typing import Any
@@ -16,7 +16,11 @@ COSINE_SLOPE = 50.0
 
 
 class Siamese(nn.Module):
-    """`backbone` is what a checkpoint says of its trunk. Without it, that is loaded pretrained."""
+    """A shared trunk and a comparison head.
+
+    `backbone` is the trunk's architecture from a checkpoint. Without it, pretrained weights are
+    loaded.
+    """
 
     def __init__(self, settings: SiameseSettings, backbone: dict[str, Any] | None = None) -> None:
         super().__init__()
@@ -29,11 +33,11 @@ class Siamese(nn.Module):
             self.compare = nn.Sequential(*layers, nn.Linear(widths[-1], 2))
 
     def embed(self, frames: Tensor) -> Tensor:
-        """Of the middle square, if the frames are larger."""
+        """Embed each frame's centre crop."""
         return self.trunk(middle(frames, self.settings.size))[0].mean(dim=(2, 3))
 
     def same_zone(self, earlier: Tensor, later: Tensor) -> Tensor:
-        """A probability for each pair of embeddings."""
+        """The probability that each pair of embeddings shows the same zone."""
         if self.settings.head == "cosine":
             cosine = functional.cosine_similarity(earlier.float(), later.float(), dim=-1)
             return torch.sigmoid(COSINE_SLOPE * (cosine - self.settings.same_cosine))
