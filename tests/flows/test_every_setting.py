@@ -54,7 +54,7 @@ from tests.scenes.tiny import LAYERS
 BASE = ("demo", str(Path(__file__).with_name("every_setting.yaml")))
 KEYS = [key for key, _, _ in describe(Settings())]
 ALWAYS = ("train.precision", "train.encoder.micro_batch", "candidates.precision")
-SHARE = 6
+SHARE = 4
 
 
 class Change(NamedTuple):
