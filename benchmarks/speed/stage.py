@@ -12,12 +12,12 @@ from benchmarks.networks import DISTINCT_FRAMES, JPEG_QUALITY, busy_share, pictu
 from sta_core.datasets.manifest import Video
 from sta_core.settings.candidates import CandidateSettings
 from sta_core.staformer.model import Staformer
+from sta_core.staformer.writing import write_candidates
 from sta_core.training.devices import device_of
 from sta_core.video.archive import ArchiveWriter
 from sta_core.video.clock import Clock
 from sta_core.video.shards import Clips, Shard
 from sta_core.video.views import clip_view, still_view
-from sta_tasks.candidates import Views, write_candidates
 
 # Of most Ego4D videos.
 SIZE, FPS, SAMPLE_GAP = (1920, 1440), 30, 15
@@ -36,7 +36,9 @@ def time_stage(model: Staformer, sizes: tuple[int, ...]) -> dict[str, Any]:
         return result | ({"gpu_busy": busy_share(job)} if on_gpu else {})
 
 
-def _shards(model: Staformer, store: str, sizes: tuple[int, ...]) -> tuple[Views, list[str]]:
+def _shards(
+    model: Staformer, store: str, sizes: tuple[int, ...]
+) -> tuple[list[tuple[Clips, Clips]], list[str]]:
     views, pairs = (still_view(model.settings), clip_view(model.settings)), []
     video = Video("video", "", *SIZE, 10**6, Clock(FPS), SIZE, "video", 0)
     jpegs = [_jpegs(view.shape(*SIZE)) for view in views]
