@@ -2,7 +2,7 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench versions outputs
 
 install: $(INSTALLED)
 
@@ -23,6 +23,13 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PYTHONPATH=.typing $(BIN)/lint-imports
+
+# After a change to the code: docs/stages.md says when.
+versions: install
+	$(BIN)/python -m tests.stage_versions
+
+outputs: install
+	STA_STORE_OUTPUTS=1 $(BIN)/pytest tests/flows/test_versions.py
 
 bench: install
 	$(BIN)/python -m benchmarks all

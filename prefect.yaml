@@ -27,3 +27,5 @@ deployments:
     entrypoint: sta_flows.deployments.rebuild
   - <<: *common
     entrypoint: sta_flows.deployments.submit
+  - <<: *common
+    entrypoint: sta_flows.deployments.train

@@ -7,7 +7,7 @@ from typing import Any
 
 SPEED = (
     *("commands", "starts", "predict", "step", "frames", "ingest", "memory", "zones"),
-    *("affordances", "evaluate", "fusion"),
+    *("affordances", "evaluate", "fusion", "overlap"),
 )
 # These take hours, so `all` leaves them out.
 LONG = ("scene", "operations")

@@ -30,7 +30,7 @@ def write_film(
     """Lossless but for the colour conversion. The sound, at RATE, starts `delay` seconds in."""
     with av.open(str(path), "w") as container:
         video = container.add_stream("libx264rgb", rate=fps, options={"crf": "0"})
-        video.pix_fmt, (video.height, video.width) = "rgb24", frames.shape[1:3]
+        video.cctx.pix_fmt, (video.cctx.height, video.cctx.width) = "rgb24", frames.shape[1:3]
         if sound is not None:
             audio = container.add_stream("pcm_f32le", rate=RATE, layout="mono")
             for start in range(0, len(sound), 1000):

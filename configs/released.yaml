@@ -1,2 +1,3 @@
 # The imported STAformer alone. It needs no training and no database.
+weights: {staformer: released}
 fusion: {affordances: false, hotspots: false}

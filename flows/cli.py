@@ -1,300 +1,113 @@
-"""The `sta` command. Each subcommand imports what it needs, so that light ones start quickly."""
+"""The `sta` command. Each subcommand takes the parameters of the Python call that it makes."""
 
+import inspect
+import json
 import logging
+import pkgutil
 import signal
 import sys
+import traceback
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 
+from sta_core.credentials import redacted
+from sta_core.errors import StaError, printable
 from sta_flows import printing
-from sta_flows.cli_ingest import ingest
-from sta_flows.cli_operations import operations
-from sta_flows.cli_scene import scene
-from sta_flows.console import (
-    AsJson,
-    Layers,
-    ManifestUrl,
-    Picture,
-    PrintableFormatter,
-    Store,
-    answer,
-)
+from sta_flows.cli_help import COMMANDS, GROUPS, PARAMETERS
 
-app = typer.Typer(
-    help="Anticipate hand-object interactions in egocentric video.",
-    add_completion=False,
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-
-app.add_typer(ingest, name="ingest")
-app.add_typer(scene, name="scene")
-app.add_typer(operations)
+ARGUMENT = inspect.Parameter.KEYWORD_ONLY
+JSON_FLAG = typer.Option("--json", help="Print one JSON object and nothing else.")
 
 
-@app.command()
-def demo(settings: Layers = None, store: Store = "sta-demo", as_json: AsJson = False) -> None:
-    """Generate a small world, train every model, run every stage."""
-    from sta_flows import api
-
-    answer(lambda: api.demo(*settings or (), store=store), printing.flow, as_json)
+class PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
 
 
-@app.command()
-def train(
-    model: Annotated[
-        str, typer.Argument(help="staformer, zones, encoder, hands, hotspots or all.")
-    ],
-    manifest: ManifestUrl,
-    settings: Layers = None,
-    store: Store = "sta-store",
-    as_json: AsJson = False,
-) -> None:
-    """Train a model on the train split."""
-    from sta_flows import api
+def application(arguments: Sequence[str]) -> typer.Typer:
+    """Only the command that `arguments` name is imported, so that light ones start quickly."""
+    options: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
+    options |= {"add_completion": False, "pretty_exceptions_enable": False}
+    groups = {name: typer.Typer(help=text, **options) for name, text in GROUPS.items()}
+    for name in groups.keys() - {""}:
+        groups[""].add_typer(groups[name], name=name)
+    for words, command in COMMANDS.items():
+        group, _, name = words.rpartition(" ")
+        is_chosen = list(arguments[: len(words.split())]) == words.split()
+        function = _wrapped(words) if is_chosen else lambda: None
+        groups[group].command(name, help=command.help)(function)
+    return groups[""]
 
-    answer(
-        lambda: api.train(model, *settings or (), manifest=manifest, store=store),
-        printing.flow,
-        as_json,
+
+def _wrapped(words: str) -> Any:
+    """A function for Typer, with the call's parameters and their help."""
+    call, describe = (
+        pkgutil.resolve_name(f"sta_flows.{COMMANDS[words].call}"),
+        COMMANDS[words].prints,
     )
+    parameters = inspect.signature(call).parameters.values()
+    positional = [
+        p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD and p.default is p.empty
+    ]
+
+    def function(as_json: bool = False, **given: Any) -> None:
+        values = [*map(given.pop, positional), *(given.pop("settings", None) or ())]
+        result = _in_words(call, values, {k: v for k, v in given.items() if v is not None}, as_json)
+        if describe:
+            printer = getattr(printing, "plan" if given.get("plan") else describe)
+            more = [given["classes"]] if describe == "scores" else []
+            print(json.dumps(result) if as_json else printable(printer(result, *more)))
+            raise typer.Exit(1 if result.get("lacks") or result.get("faults") else 0)
+
+    listed = []
+    for parameter in parameters:
+        own = PARAMETERS.get(f"{words}: {(name := parameter.name)}", PARAMETERS.get(name, ""))
+        own = {"help": own} if isinstance(own, str) else dict(own)
+        is_many = parameter.kind is parameter.VAR_POSITIONAL or "Sequence" in str(
+            parameter.annotation
+        )
+        default = (
+            None if is_many and name not in positional else own.pop("default", parameter.default)
+        )
+        kinds = (parameter.annotation, *getattr(parameter.annotation, "__args__", ()))
+        kind: Any = (
+            list[str] if is_many else next((k for k in kinds if k in (bool, int, float)), str)
+        )
+        flag = own.pop(
+            "flag", None if name in (*positional, "settings") else f"--{name.replace('_', '-')}"
+        )
+        about = typer.Option(flag, **own) if flag else typer.Argument(**own)
+        listed.append(
+            inspect.Parameter(name, ARGUMENT, default=default, annotation=Annotated[kind, about])
+        )
+    if describe:
+        listed.append(
+            inspect.Parameter(
+                "as_json", ARGUMENT, default=False, annotation=Annotated[bool, JSON_FLAG]
+            )
+        )
+    function.__signature__ = inspect.Signature(listed)  # type: ignore[attr-defined]
+    function.__annotations__ = {each.name: each.annotation for each in listed}
+    return function
 
 
-@app.command("import")
-def import_weights(
-    model: Annotated[str, typer.Argument(help="egovlp, staformer, zones or database.")],
-    file: Annotated[str, typer.Argument(help="The authors' checkpoint, or their only_nodes.json.")],
-    settings: Layers = None,
-    store: Store = "sta-store",
-    verify: Annotated[
-        str | None, typer.Option(metavar="MANIFEST", help="Try its uncertain settings on val.")
-    ] = None,
-    manifest: Annotated[str | None, typer.Option(metavar="URL", help="For a database.")] = None,
-    classes: Annotated[
-        str | None, typer.Option(metavar="FOLDER", help="A clone of the authors' code, for names.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Convert released weights, without running code from them."""
-    from sta_flows import api
-
-    def convert() -> dict[str, Any]:
-        if model == "database" and manifest:
-            return api.import_database(file, *settings or (), manifest=manifest, store=store)
-        options: dict[str, Any] = {"store": store, "verify": verify, "classes": classes}
-        return api.import_weights(model, file, *settings or (), **options)
-
-    answer(convert, printing.flow, as_json)
-
-
-@app.command()
-def rebuild(
-    manifest: ManifestUrl,
-    settings: Layers = None,
-    store: Store = "sta-store",
-    as_json: AsJson = False,
-) -> None:
-    """Build the affordance database from the train split."""
-    from sta_flows import api
-
-    answer(
-        lambda: api.rebuild(*settings or (), manifest=manifest, store=store), printing.flow, as_json
-    )
-
-
-@app.command()
-def run(
-    manifest: ManifestUrl,
-    settings: Layers = None,
-    store: Store = "sta-store",
-    as_json: AsJson = False,
-) -> None:
-    """Predict a split, and score it if it has labels."""
-    from sta_flows import api
-
-    answer(lambda: api.run(*settings or (), manifest=manifest, store=store), printing.flow, as_json)
-
-
-@app.command()
-def submit(
-    manifest: ManifestUrl,
-    settings: Layers = None,
-    store: Store = "sta-store",
-    out: Annotated[str | None, typer.Option(help="Also copy it to this .zip or .json.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Predict the test split and write the leaderboard's file."""
-    from sta_flows import api
-
-    answer(
-        lambda: api.submit(*settings or (), manifest=manifest, store=store, out=out),
-        printing.flow,
-        as_json,
-    )
-
-
-@app.command()
-def tune(
-    manifest: ManifestUrl,
-    settings: Layers = None,
-    store: Store = "sta-store",
-    out: Annotated[str | None, typer.Option(help="Also copy the preset to this .yaml.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Fit fusion and decoding on half of the val videos, and score the other half."""
-    from sta_flows import api
-
-    answer(
-        lambda: api.tune(*settings or (), manifest=manifest, store=store, out=out),
-        printing.flow,
-        as_json,
-    )
-
-
-@app.command()
-def report(
-    manifest: ManifestUrl,
-    settings: Layers = None,
-    store: Store = "sta-store",
-    out: Annotated[str | None, typer.Option(help="Also copy it to this .html or .mp4.")] = None,
-    video: Annotated[
-        str | None, typer.Option(help="Draw this video's predictions as an MP4.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Write a run's page, or draw its predictions onto a video."""
-    from sta_flows import api
-
-    answer(
-        lambda: api.report(*settings or (), manifest=manifest, store=store, out=out, video=video),
-        printing.flow,
-        as_json,
-    )
-
-
-@app.command()
-def hotspots(
-    manifest: ManifestUrl,
-    settings: Layers = None,
-    store: Store = "sta-store",
-    as_json: AsJson = False,
-) -> None:
-    """Score the forecaster's paths and hotspots, beside two baselines."""
-    from sta_flows import api
-
-    answer(
-        lambda: api.hotspots(*settings or (), manifest=manifest, store=store),
-        printing.flow,
-        as_json,
-    )
-
-
-@app.command()
-def zones(
-    video: str,
-    settings: Layers = None,
-    out: Picture = "zones.png",
-    store: Store = "sta-store",
-    as_json: AsJson = False,
-) -> None:
-    """Group any video's frames by place, and draw the zones."""
-    from sta_flows import single
-
-    answer(
-        lambda: single.zones(video, *settings or (), out=out, store=store), printing.zones, as_json
-    )
-
-
-@app.command()
-def hands(
-    file: Annotated[str, typer.Argument(help="A video or an image.")],
-    settings: Layers = None,
-    every: Annotated[float, typer.Option(help="Seconds between a video's frames.")] = 1.0,
-    out: Picture = "hands.png",
-    store: Store = "sta-store",
-    as_json: AsJson = False,
-) -> None:
-    """Find hands and objects, and draw them."""
-    from sta_flows import single
-
-    answer(
-        lambda: single.hands(file, *settings or (), every=every, out=out, store=store),
-        printing.hands,
-        as_json,
-    )
-
-
-@app.command()
-def doctor(
-    settings: Layers = None,
-    manifest: Annotated[
-        str | None, typer.Option(metavar="URL", help="Without one, it only fetches the models.")
-    ] = None,
-    store: Store = "sta-store",
-    command: Annotated[
-        str, typer.Option("--for", help="run, submit, rebuild, train or scene.")
-    ] = "run",
-    as_json: AsJson = False,
-) -> None:
-    """Fetch the pretrained models, and say what else is lacking; exit with 1 if anything is."""
-    from sta_flows import api
-
-    result = answer(
-        lambda: api.doctor(*settings or (), manifest=manifest, store=store, command=command),
-        printing.diagnosis,
-        as_json,
-    )
-    raise typer.Exit(1 if result["lacks"] else 0)
-
-
-@app.command()
-def evaluate(
-    predictions: str,
-    annotations: str,
-    against: Annotated[str | None, typer.Option(help="Other predictions to compare with.")] = None,
-    classes: Annotated[bool, typer.Option("--classes", help="Also print each noun's AP.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Score a submission (JSON or ZIP) or a run's Parquet file."""
-    from sta_core import evaluation
-
-    answer(
-        lambda: evaluation.evaluate(predictions, annotations, against),
-        lambda result: printing.scores(result, classes),
-        as_json,
-    )
-
-
-@app.command()
-def check(
-    submission: str,
-    annotations: str,
-    version: Annotated[str, typer.Option(help="The version that it must declare.")] = "1.0",
-    as_json: AsJson = False,
-) -> None:
-    """List every fault of a submission; exit with 1 if it has any."""
-    from sta_core import evaluation
-
-    result = answer(
-        lambda: {"faults": evaluation.check(submission, annotations, version)},
-        printing.faults,
-        as_json,
-    )
-    raise typer.Exit(1 if result["faults"] else 0)
-
-
-@app.command("settings")
-def show_settings(settings: Layers = None, as_json: AsJson = False) -> None:
-    """List every setting with its value and its meaning."""
-    from sta_core.settings.loading import describe, load_settings
-
-    def listed() -> dict[str, Any]:
-        entries = describe(load_settings(*settings or ()))
-        return {key: {"value": value, "meaning": meaning} for key, value, meaning in entries}
-
-    answer(listed, printing.settings, as_json)
+def _in_words(call: Any, values: list[Any], options: dict[str, Any], as_json: bool) -> Any:
+    """An error that the user can mend ends the command without a traceback. A bug keeps its own."""
+    try:
+        return call(*values, **options)
+    except Exception as error:
+        message, details = str(error), getattr(error, "details", {})
+        if isinstance(error, OSError) and error.strerror:
+            message = ": ".join(filter(None, [str(error.filename or ""), error.strerror]))
+        elif not isinstance(error, StaError):
+            print(printable(redacted(traceback.format_exc())), file=sys.stderr)
+            message, details = f"{type(error).__name__}: {error}", {}
+        print(f"Error: {printable(redacted(message))}", file=sys.stderr)
+        if as_json:
+            print(json.dumps({"error": redacted(message), **details}))
+        raise typer.Exit(1) from None
 
 
 def main() -> None:
@@ -309,4 +122,4 @@ def main() -> None:
         logger.propagate = False
     # Dying at once would leave no record of how the run ended.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    app()
+    application(sys.argv[1:])()

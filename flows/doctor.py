@@ -9,9 +9,8 @@ from sta_core.hardware import describe_device
 from sta_core.settings.loading import load_settings, stated_keys
 from sta_core.settings.models import EGOVLP, SMALL, TRAINED
 from sta_core.settings.pipeline import Settings
-from sta_flows.commands import request_for
-from sta_flows.launching import diagnose
-from sta_flows.outputs import Url
+from sta_core.store.files import Url
+from sta_flows.commands import plan, request_for
 
 COMMANDS = ("run", "submit", "rebuild", "train", "scene")
 
@@ -38,8 +37,13 @@ def doctor(
     if manifest is None or command == "scene":
         failures = [str(state) for state in found.values() if isinstance(state, StaError)]
         return {**result, "lacks": lacks + failures}
-    plan = diagnose({**request_for(command, store, settings, manifest), "model": "all"})
-    return {**result, **plan, "lacks": list(dict.fromkeys(lacks + plan["lacks"]))}
+    options = {"model": "all"} if command == "train" else {}
+    try:
+        stages = plan(request_for(command, store, settings, manifest, **options))["stages"]
+    except StaError as error:
+        stages, lacks = {}, lacks + error.details.get("faults", [str(error)])
+    first = next((name for name, stage in stages.items() if stage["computed"]), None)
+    return {**result, "next_stage": first, "lacks": list(dict.fromkeys(lacks))}
 
 
 def pretrained_models(settings: Settings, has_scene: bool) -> list[str]:

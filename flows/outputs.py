@@ -10,19 +10,10 @@ from sta_core.errors import StaError
 from sta_core.report.film import is_film
 from sta_core.settings.loading import files_named
 from sta_core.store import files
-from sta_core.store.ledger import CHECKED
+from sta_core.store.files import Url
+from sta_tasks.engine.stage import all_stages
 
-Url = str | os.PathLike[str]
-STORE_FOLDERS = (
-    *CHECKED,
-    "weights",
-    "training",
-    "presets",
-    "runs",
-    "running",
-    "world",
-    "manifests",
-)
+STORE_FOLDERS = ("weights", "training", "runs", "running", "manifests", "inventories")
 
 
 def check_suffix(out: Url | None, *suffixes: str) -> str:
@@ -52,7 +43,8 @@ def protect_inputs(
         name = target.rpartition("/")[2]
         if (is_video and not is_film(target)) or name == NARRATION_FILE or name.startswith("fho_"):
             read.append(target)
-    if store and any(_within(target, f"{files.absolute(store)}/{each}") for each in STORE_FOLDERS):
+    folders = {*STORE_FOLDERS, *(stage.place()[0] for stage in all_stages())}
+    if store and any(_within(target, f"{files.absolute(store)}/{each}") for each in folders):
         read.append(target)
     files.refuse_overwrite(target, read)
 
@@ -64,7 +56,7 @@ def _within(url: str, folder: str | None) -> bool:
 
 
 def deliver(result: dict[str, Any], output: str, out: Url | None) -> dict[str, Any]:
-    if out:
+    if out and "outputs" in result:
         files.copy(result["outputs"][output], url := files.absolute(out))
         result["outputs"][output] = url
     return result

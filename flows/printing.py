@@ -8,6 +8,7 @@ from sta_core.names import METRIC_NAMES as METRICS
 
 FORECAST_NAMES = ("ADE", "FDE", "Best ADE", "Best FDE", "SIM", "AUC-J", "NSS")
 ROWS_NAMED = 10
+LABELS = {True: " (the labels have changed since)", False: " (same labels)", None: ""}
 Result = dict[str, Any]
 
 
@@ -20,15 +21,14 @@ def stages(tallies: Result) -> str:
 
 
 def flow(result: Result) -> str:
-    parts = [stages(result["stages"]) + f"\nDevice: {result.get('device')}" * ("device" in result)]
+    parts = ["\n".join([stages(result["stages"]), f"Device: {result['device']}", *_used(result)])]
     if missing := result.get("missing"):
         causes = (f"  {video}: {cause}" for video, cause in missing.items())
         parts.append("\n".join([names.incomplete(list(missing)), *causes]))
     if "zones" in result:
         parts.append(f"The database holds {result['zones']} zones.")
     if metrics := names.distinct_variants(result.get("metrics", {})):
-        named = {names.VARIANT_NAMES[variant]: figures for variant, figures in metrics.items()}
-        parts.append(_metrics(f"Top-5 mAP, {result['split']}", named))
+        parts.append(_metrics(f"Top-5 mAP, {result['split']}", metrics))
     if coverage := result.get("coverage"):
         parts.append(names.partial_coverage(coverage))
     if empty := result.get("empty_samples"):
@@ -51,6 +51,60 @@ def flow(result: Result) -> str:
             f"scores {result['random_listing']:.2f} on Noun."
         )
     return "\n\n".join([*parts, output_lines(result)])
+
+
+def plan(result: Result) -> str:
+    found = result["stages"]
+    rows = [[name, str(stage["computed"]), str(stage["reused"])] for name, stage in found.items()]
+    table = as_table([["Stage", "To compute", "Reused"], *rows]).splitlines()
+    reasons = ["Why", *(", ".join(stage["why"]) for stage in found.values())]
+    lines = (f"{row}  {why}".rstrip() for row, why in zip(table, reasons, strict=True))
+    return "\n".join([*lines, *_used(result)])
+
+
+def metric_rows(metrics: Result) -> list[Result]:
+    return [
+        {
+            "variant": names.variant_name(name, len(metrics)),
+            **{t: own[m] for m, t in METRICS.items()},
+        }
+        for name, own in metrics.items()
+    ]
+
+
+def stored(result: Result) -> str:
+    def told(title: str, names: list[str], origin: Result | None, scored: Result | None) -> str:
+        lines = ["  ".join([title, *names])]
+        if origin:
+            asked = origin["request"]
+            words = " ".join(
+                filter(None, [asked["command"], asked.get("model"), *asked["settings"]])
+            )
+            lines.append(
+                f"{origin['started'][:16]}: sta {words} on {asked.get('manifest', 'no manifest')}"
+            )
+        if scored and scored["metrics"]:
+            figures = ", ".join(
+                f"{t} {scored['metrics']['fused'][m]:.2f}" for m, t in METRICS.items()
+            )
+            lines.append(f"{figures}, with {scored['decoding']} decoding in run {scored['id']}")
+        return "\n  ".join(lines)
+
+    files = [
+        told(each["url"], each["names"], each["origin"], each["scored_by"])
+        for each in result["stored"]
+    ]
+    runs = [
+        told(f"run {run['id']}, {run['state']}", run["names"], run, run) for run in result["runs"]
+    ]
+    return "\n".join(files + runs) or "This store holds no weights, database or run."
+
+
+def _used(result: Result) -> list[str]:
+    used = result["used"].items()
+    return [
+        f"Used {role}: {each['location']}{LABELS[each['labels_changed']]}" for role, each in used
+    ]
 
 
 def status(result: Result) -> str:
@@ -150,12 +204,49 @@ def _run(record: Result) -> str:
         + ", ".join(counts)
     ]
     if record["state"] in ("running", "lost"):
-        at = record.get("progress")
-        where = f"{at['stage']}, {at['done']} of {at['total']} items" if at else "planning"
-        lines.append(f"{where}; last heard {record['silent_seconds']:.0f} s ago")
+        active = record.get("running") or filter(None, [record.get("progress")])
+        where = "; ".join("{stage}, {done} of {total} items".format(**at) for at in active)
+        lines.append(f"{where or 'planning'}; last heard {record['silent_seconds']:.0f} s ago")
     told = [f"{video}: {cause}" for video, cause in record.get("missing", {}).items()]
     lines += record["error"].splitlines() if "error" in record else told[: names.VIDEOS_NAMED]
     return "\n  ".join(lines)
+
+
+def built_scene(result: Result) -> str:
+    counts = "{frames} frames: {without_pose} without a pose, {test_frames} held out for testing."
+    return "\n".join([flow(result), counts.format(**result), *_lacks(result)])
+
+
+def hits(result: Result) -> str:
+    rows = [["Seconds", "Score", "Box", "3D point"]]
+    for hit in result["hits"]:
+        box = " ".join(f"{edge:.0f}" for edge in hit["box"])
+        point = " ".join(f"{along:.2f}" for along in hit["point"]) if hit["point"] else "-"
+        rows.append([f"{hit['time']:.2f}", f"{hit['score']:.3f}", box, point])
+    found = as_table(rows) if result["hits"] else "No hits: nothing was segmented in this video."
+    return "\n".join([found, "", *_lacks(result), output_lines(result)]).rstrip()
+
+
+def accuracies(result: Result) -> str:
+    title = "{actions} actions, {with_sound} with sound".format(**result)
+    rows, notes = [[title, "Temporal Acc", "Acc5", "Spatio-temporal Acc", "Acc5"]], []
+    for method, scores in result["methods"].items():
+        for senses in ("sight", "fused") if result["with_sound"] else ("sight",):
+            rows.append([f"{method}, {senses}", *(f"{v:.1f}" for v in scores[senses].values())])
+        if result["with_sound"]:
+            used = ", ".join(map(str, scores["alphas"]))
+            notes.append(f"{method}: scored with alpha {used}; for new scenes, {scores['alpha']}")
+    if notes and len(result["videos"]) == 1:
+        notes.append("With no other scene to fit it on, alpha was scene.search.alpha.")
+    return "\n".join([as_table(rows), *notes])
+
+
+def _lacks(result: Result) -> list[str]:
+    forms = {
+        "no_3d": "No 3D, as {}. The masklets are searched directly.",
+        "no_sound": "By sight alone, as {}.",
+    }
+    return [form.format(result[key]) for key, form in forms.items() if result[key]]
 
 
 def output_lines(result: Result) -> str:

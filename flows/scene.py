@@ -14,9 +14,9 @@ from sta_core.scenes.search import search as find_hits
 from sta_core.settings.loading import load_settings, stated_keys
 from sta_core.settings.pipeline import Settings
 from sta_core.store import files
-from sta_flows.outputs import Url, check_suffix
-from sta_flows.scene_build import build_scene
-from sta_tasks.jobs import Runner
+from sta_core.store.files import Url
+from sta_flows.commands import perform, request_for
+from sta_flows.outputs import check_suffix
 
 
 def build(
@@ -24,12 +24,9 @@ def build(
 ) -> dict[str, Any]:
     """Prepare a video for search, in the folder `out`. With a `manifest`, `video` is an id."""
     source = os.fspath(video) if manifest else files.absolute(video)
-    places = files.absolute(out), files.absolute(manifest) if manifest else ""
-    # In this process: one video's stages wait for each other, and the field trains on all cores.
-    runner, loaded = Runner(), load_settings(*settings)
-    device = announce_device(loaded.device)
-    result = build_scene(files.absolute(store), source, loaded, runner, *places)
-    return {"stages": runner.tallies(), "device": device, **result}
+    return perform(
+        request_for("scene", store, settings, manifest, video=source, out=files.absolute(out))
+    )
 
 
 def search(

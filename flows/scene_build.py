@@ -1,107 +1,86 @@
 """Build a scene: everything that a search needs of one video, each stage keyed and resumable."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sta_core import limits
-from sta_core.datasets.manifest import Manifest, Video, videos_in
+from sta_core.datasets.manifest import Video, videos_in
 from sta_core.errors import StaError
 from sta_core.scenes import poses
-from sta_core.scenes.numbering import sample_frames
-from sta_core.scenes.scene import (
-    CONTENTS,
-    FORMAT_VERSION,
-    Contents,
-    FieldFiles,
-    Model,
-    Scene,
-    SoundFiles,
-)
+from sta_core.scenes.numbering import epic_id, sample_frames
+from sta_core.scenes.scene import CONTENTS, FORMAT_VERSION, Contents, Model, Scene
 from sta_core.scenes.soundtrack import lack_of_sound
-from sta_core.scenes.tables import TRUTH
-from sta_core.settings.pipeline import Settings
-from sta_core.settings.scenes import AudioSettings
+from sta_core.settings.scenes import AudioSettings, PoseSettings
 from sta_core.store import files
-from sta_core.store.schemas import SAMPLES, VIDEOS
+from sta_core.store.keys import whole_digest
 from sta_core.store.weights import Weights, pretrained
-from sta_core.video.archive import Archive
 from sta_core.video.decode import identity_of
-from sta_core.video.shards import Shard
+from sta_core.video.shards import Shard, batches
 from sta_flows.single import video_at
 from sta_tasks import scene as stages
-from sta_tasks import scene_field
-from sta_tasks.frames import frame_jobs
-from sta_tasks.jobs import Job, Runner
-from sta_tasks.requirements import find_encoder
-from sta_tasks.scene import Site
+from sta_tasks.engine.stage import Flow, InputFile, Stage
+from sta_tasks.models import find_encoder
+from sta_tasks.scene_field import Features, Geometry, Index, shape_at
 from sta_tasks.workspace import Workspace
 
 
-def build_scene(
-    store: str, video: str, settings: Settings, runner: Runner, out: str, manifest: str = ""
-) -> dict[str, Any]:
-    """The scene goes into `out`. `store` is read only for an encoder trained or imported there.
-
-    `video` is a file, or an id in `manifest`.
-    """
-    if files.exists(out) and not files.is_folder(out):
-        raise StaError(f"{out} is a file, and a scene is a folder")
-    if out == store:
-        raise StaError(f"{out} is the store, where `sta gc` would remove the scene. Give another.")
-    if files.exists(f"{out}/{CONTENTS}"):
-        Scene(out)  # Refuses to replace a file of that name that is not a scene's.
-    source, scene = _video(video, manifest), settings.scene
-    site = Site(out, source, identity_of(source.url), settings)
-    if (count := len(sample_frames(source, scene.fps))) > limits.SCENE_FRAMES:
-        raise StaError(
-            f"{source.url} gives {count} frames; the limit for a scene is {limits.SCENE_FRAMES}. "
-            "Lower scene.fps."
-        )
-    # Whatever is lacking should stop the build before any work.
-    if scene.poses.source != poses.NONE:
-        poses.require_colmap()
+def build_scene(space: Workspace, video: str, out: str) -> Flow[dict[str, Any]]:
+    """The scene goes into `out`. `video` is a file, or an id in the manifest."""
+    source, scene = _checked_video(space, video, out), space.settings.scene
     clap, no_sound = _find_clap(source, scene.audio)
-    nothing = Manifest(VIDEOS.frame(), SAMPLES.frame())
-    encoder = find_encoder(Workspace(store, "", nothing, settings))
-    sam = pretrained(scene.masks.model, scene.masks)
+    encoder, sam = find_encoder(space), pretrained(scene.masks.model, scene.masks, "masks")
+    space = replace(space, store=out)
 
-    placing, truth, archive, tested = _choose_frames(site, runner)
-    runner.run("frames", frame_jobs([archive]))
+    # Poses from a file and the truth come first, since both have a say in the frames.
+    given, truth = _annotations(space, source)
+    yield [unit for unit in (given, truth) if unit]
+    tested = np.unique(truth.read()["frame"]) if truth else np.empty(0, int)
+    wanted = sample_frames(source, scene.fps, poses.Poses.load(given.url).frames if given else None)
+    whole = Shard(source, source.identity, [], np.union1d(wanted, tested), space.extraction)
+    form = shape_at(source, scene.size), space.settings.frames.jpeg_quality
+    archive = whole.archive(out, whole.frames, *form)
+
+    placing: Stage | None = given
     if scene.poses.source == poses.ESTIMATE:
-        runner.run("poses", [placing := stages.estimated_poses_job(site, archive)])
-    runner.run("masklets", masklets := stages.masklet_jobs(site, sam, archive), "model")
-    embeddings = stages.embedding_jobs(site, encoder, archive, masklets)
-    runner.run("embeddings", embeddings, "model")
-    sound: SoundFiles | None = None
-    if clap:
-        runner.run("sound", [heard := stages.sound_job(site, clap, archive.frames)], "model")
-        sound = {"model": _model(clap), "embeddings": _within(heard.url)}
+        placing = space.stage(stages.EstimatedPoses, archive)
+    stretches = [archive.frames[part] for part in batches(len(archive.frames), scene.masks.stretch)]
+    masklets = space.each(stages.Masklets, stretches, archive, sam)
+    embeddings = space.each(stages.MaskletEmbeddings, masklets, encoder)
+    sound = space.stage(stages.Sound, source, archive.frames, clap) if clap else None
+    yield [unit for unit in (placing, *embeddings, sound) if unit]
+
     placed = poses.Poses.load(placing.url) if placing else poses.NO_POSES
-    posed = np.intersect1d(placed.frames, archive.frames)
-    training, field = np.setdiff1d(posed, tested), None
-    no_field = _lack_of_field(site, len(posed), len(training), len(archive.frames))
+    posed, index = np.intersect1d(placed.frames, archive.frames), None
+    training = np.setdiff1d(posed, tested)
+    no_field = _lack_of_field(scene.poses, len(posed), len(training), len(archive.frames))
     if placing and not no_field:
-        views = scene_field.Views(site, archive, placing.url, posed, training)
-        field = _build_field(views, embeddings, runner)
+        geometry = space.stage(Geometry, archive, placing, training)
+        yield [
+            index := space.stage(Index, space.stage(Features, geometry, tuple(embeddings)), posed)
+        ]
 
     contents: Contents = {
         "version": FORMAT_VERSION,
-        "video": source.video.rsplit("/", 1)[-1],
+        "video": source.video.rpartition("/")[2],
         "size": (source.width, source.height),
         "frames": archive.frames.tolist(),
         "times": source.clock.seconds(archive.frames).tolist(),
         "pictures": _within(archive.url),
         "shape": archive.shape,
         "encoder": _model(encoder),
-        "masklets": [_within(job.url) for job in embeddings],
-        "field": field,
+        "masklets": [_within(unit.url) for unit in embeddings],
+        "field": {"poses": _within(placing.url), "index": _within(index.url)}
+        if placing and index
+        else None,
         "no_field": no_field,
-        "sound": sound,
+        "sound": {"model": _model(sound.clap), "embeddings": _within(sound.url)} if sound else None,
         "no_sound": no_sound,
         "truth": _within(truth.url) if truth else None,
     }
-    files.write_json(f"{out}/{CONTENTS}", contents)
+    yield partial(files.write_json, f"{out}/{CONTENTS}", contents)
     return {
         "frames": len(archive.frames),
         "without_pose": len(archive.frames) - len(posed),
@@ -112,55 +91,57 @@ def build_scene(
     }
 
 
-def _video(video: str, manifest: str) -> Video:
-    if not manifest:
-        return video_at(video)
-    if not (found := videos_in(Manifest.load(manifest).videos.filter(video=video))):
-        raise StaError(f"{manifest} has no video {video!r}")
-    return found[video]
+def _checked_video(space: Workspace, name: str, out: str) -> Video:
+    """Whatever is lacking should stop the build before any work."""
+    if files.exists(out) and not files.is_folder(out):
+        raise StaError(f"{out} is a file, and a scene is a folder")
+    if out == space.store:
+        raise StaError(f"{out} is the store, where `sta gc` would remove the scene. Give another.")
+    if files.exists(f"{out}/{CONTENTS}"):
+        Scene(out)  # Refuses to replace a file of that name that is not a scene's.
+    if not space.manifest_url:
+        video = replace(video_at(name), video=name.rpartition("/")[2], recording="")
+    elif name in (listed := videos_in(space.manifest.videos.filter(video=name))):
+        video = listed[name]
+    else:
+        raise StaError(f"{space.manifest_url} has no video {name!r}")
+    if (count := len(sample_frames(video, space.settings.scene.fps))) > limits.SCENE_FRAMES:
+        raise StaError(
+            f"{video.url} gives {count} frames; the limit for a scene is {limits.SCENE_FRAMES}. "
+            "Lower scene.fps."
+        )
+    if space.settings.scene.poses.source != poses.NONE:
+        poses.require_colmap()
+    return replace(video, identity=identity_of(video.url))
 
 
 def _find_clap(video: Video, settings: AudioSettings) -> tuple[Weights[AudioSettings] | None, str]:
     if lack := lack_of_sound(video.url) if settings.model else "scene.audio.model is empty":
         return None, lack
     try:
-        return pretrained(settings.model, settings), ""
+        return pretrained(settings.model, settings, "sound"), ""
     except StaError as error:
         raise StaError(f"{error} With scene.audio.model= the sound is left out.") from error
 
 
-def _choose_frames(
-    site: Site, runner: Runner
-) -> tuple[Job | None, Job | None, Archive, np.ndarray]:
-    """Poses from a file and the truth come first, since both have a say in the frames."""
-    scene, given, truth, posed, tested = site.settings.scene, None, None, None, np.empty(0, int)
+def _annotations(space: Workspace, video: Video) -> tuple[Any, Any]:
+    """The stages that read the user's poses and truth, where there are such files."""
+    scene, given = space.settings.scene, None
     if scene.poses.source not in (poses.ESTIMATE, poses.NONE):
-        runner.run("poses", [given := stages.given_poses_job(site)])
-        posed = poses.Poses.load(given.url).frames
-    if scene.truth.masks:
-        runner.run("truth", [truth := stages.truth_job(site, given)])
-        tested = np.unique(TRUTH.read(truth.url, ["frame"])["frame"])
-    frames = np.union1d(sample_frames(site.video, scene.fps, posed), tested)
-    shape, quality = scene_field.shape_at(site, scene.size), site.settings.frames.jpeg_quality
-    whole = Shard(site.video, site.identity, [], frames)
-    return given, truth, whole.archive(site.folder, frames, shape, quality), tested
+        file = InputFile(url := files.absolute(scene.poses.source), poses.digest_of(url))
+        given = space.stage(stages.GivenPoses, video, file, epic_id(video.video, url))
+    urls = {name: files.absolute(url) for name, url in vars(scene.truth).items() if url}
+    named = {name: InputFile(u, whole_digest(u, limits.JSON_BYTES)) for name, u in urls.items()}
+    return given, space.stage(stages.Truth, video, named, given) if named else None
 
 
-def _lack_of_field(site: Site, posed: int, training: int, frames: int) -> str:
-    settings = site.settings.scene.poses
+def _lack_of_field(settings: PoseSettings, posed: int, training: int, frames: int) -> str:
     if settings.source == poses.NONE:
         return "scene.poses.source is none"
     is_doubtful = settings.source == poses.ESTIMATE and posed < settings.least_share * frames
     if is_doubtful or training < poses.LEAST_FRAMES:
         return f"only {posed} of {frames} frames have a camera pose"
     return ""
-
-
-def _build_field(views: scene_field.Views, embeddings: list[Job], runner: Runner) -> FieldFiles:
-    runner.run("field", [field := scene_field.field_job(views)], "model")
-    runner.run("features", [heads := scene_field.features_job(views, field, embeddings)], "model")
-    runner.run("index", [index := scene_field.index_job(views, field, heads)], "model")
-    return {"poses": _within(views.poses), "index": _within(index.url)}
 
 
 def _model(weights: Weights[Any]) -> Model:

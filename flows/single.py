@@ -9,19 +9,20 @@ import numpy as np
 import polars as pl
 
 from sta_core import limits
-from sta_core.datasets.manifest import Manifest, Video
+from sta_core.datasets.manifest import Video
 from sta_core.errors import StaError
 from sta_core.hardware import announce_device
 from sta_core.report import pictures
 from sta_core.settings.loading import load_settings, stated_keys
 from sta_core.store import files
-from sta_core.store.schemas import BOX, OBJECT, SAMPLES, VIDEOS
+from sta_core.store.files import Url
+from sta_core.store.schemas import BOX, OBJECT
 from sta_core.video.archive import Archive, extract
 from sta_core.video.clock import Clock
 from sta_core.video.decode import probe
 from sta_core.video.views import View, hands_view, zones_view
-from sta_flows.outputs import Url, check_suffix, protect_inputs
-from sta_tasks.requirements import find_detector, find_siamese
+from sta_flows.outputs import check_suffix, protect_inputs
+from sta_tasks.models import find_detector, find_siamese
 from sta_tasks.workspace import Workspace
 
 IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
@@ -100,9 +101,8 @@ def hands(
 def _workspace(store: Url, layers: tuple[str, ...], file: Url, out: Url | None) -> Workspace:
     check_suffix(out, ".png")
     protect_inputs(out, layers, file)
-    empty, settings = Manifest(VIDEOS.frame(), SAMPLES.frame()), load_settings(*layers)
-    announce_device(settings.device)
-    return Workspace(files.absolute(store), "", empty, settings, layers)
+    announce_device((settings := load_settings(*layers)).device)
+    return Workspace(files.absolute(store), settings, layers)
 
 
 def _outputs(out: Url | None) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Fit fusion's settings on half of the validation videos, and score them on the other half."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,57 +7,61 @@ import polars as pl
 import yaml
 
 from sta_core.errors import StaError
-from sta_core.settings.pipeline import TuneSettings
+from sta_core.settings.candidates import CandidateSettings
+from sta_core.settings.pipeline import AffordanceSettings, Settings, TuneSettings
 from sta_core.store import files
 from sta_core.video.shards import Shard
-from sta_flows.infer import infer
-from sta_flows.scoring import gather, score
-from sta_tasks import results
-from sta_tasks.affordances import prior_jobs
-from sta_tasks.fusion import Sources
-from sta_tasks.jobs import Job, Runner, parts_of
-from sta_tasks.tuning import tuning_job
+from sta_flows.inference import infer
+from sta_flows.predict import scored_labels
+from sta_tasks.engine.stage import Flow
+from sta_tasks.results import Metrics, Predictions
+from sta_tasks.tuning import Tuning
 from sta_tasks.workspace import Workspace
 
 
-def tune(space: Workspace, runner: Runner) -> dict[str, Any]:
+def tune(space: Workspace) -> Flow[dict[str, Any]]:
     from sta_core.fusion.tuning import Search
 
-    search = Search(space.settings)
+    own, counts = space.settings, tuple(Search(space.settings).neighbour_counts)
     if not space.manifest.has_labels("val") or len(space.manifest.recordings_of("val")) < 2:
         raise StaError("Tuning needs two labelled val videos or more: to fit on, and to score")
-    found, labels = infer(space, runner, "val"), results.scored_labels(space, "val")
-    fitted, held = _halves(found.sources.shards, space.settings.tune, space.settings.seed)
+    found, shards, labels = infer(space, "val"), space.shards("val"), scored_labels(space, "val")
+    fitted, held = _halves(shards, own.tune, own.seed)
 
-    def sources(places: list[int], within: Workspace) -> Sources:
-        chosen = found.sources.only(places)
-        if not found.database:
-            return chosen
-        embeddings = [found.stages["embeddings"][place] for place in places]
-        jobs = prior_jobs(within, found.database, chosen.shards, embeddings)
-        runner.run("priors", jobs, "model")
-        return replace(chosen, priors=parts_of(jobs))
+    def uids(places: list[int]) -> list[str]:
+        return [uid for place in places for uid in shards[place].uids]
 
-    def predictions(name: str, within: Workspace) -> dict[str, Job]:
-        variant = {name: sources(held, within)}
-        return gather(within, runner, variant, found.classes, found.trained_on)
+    def inputs(count: int) -> tuple[Any, ...]:
+        units = infer(space.with_layers(f"affordances.neighbours={count}"), "val").shards
+        chosen = (units[place] for place in fitted)
+        return tuple((u.shard, u.candidates, u.refinements, u.lift) for u in chosen)
 
-    def labels_of(places: list[int]) -> pl.DataFrame:
-        return labels.filter(pl.col("uid").is_in(found.sources.only(places).uids))
+    def predictions(*layers: str) -> Predictions:
+        units = infer(space.with_layers(*layers), "val").shards
+        about = uids(held), found.classes, found.trained_on, list[str]()
+        return space.stage(Predictions, tuple(units[place] for place in held), *about)
 
-    by_count = {
-        count: sources(fitted, space.with_layers(f"affordances.neighbours={count}"))
-        for count in search.neighbour_counts
-    }
-    runner.run("tune", [preset := tuning_job(space, search, by_count, labels_of(fitted))], "driver")
-    tables = predictions("before", space) | predictions("after", space.with_layers(preset.url))
+    fitted_labels, held_labels = (
+        labels.filter(pl.col("uid").is_in(uids(p))) for p in (fitted, held)
+    )
+    start = Settings(
+        own.seed,
+        candidates=CandidateSettings("external" * bool(own.candidates.submission)),
+        affordances=AffordanceSettings(neighbours=own.affordances.neighbours),
+        fusion=own.fusion,
+        tune=own.tune,
+    )
+    preset = space.stage(Tuning, counts, tuple(map(inputs, counts)), fitted_labels, start)
+    before = space.stage(Metrics, predictions(), held_labels)
+    yield [preset, before]
+    yield [after := space.stage(Metrics, predictions(preset.url), held_labels, before.predictions)]
     return {
         "tuned": yaml.safe_load(files.read_bytes(preset.url)),
-        "held_out": score(space, runner, tables, labels_of(held), rivals={"after": "before"}),
-        "held_out_videos": sorted(set(labels_of(held)["video"])),
+        "held_out": {"before": before.scores(), "after": after.scores()},
+        "held_out_videos": sorted(set(held_labels["video"])),
         "trained_on": found.trained_on,
         "coverage": space.manifest.coverage("val"),
-        "outputs": {"preset": preset.url, "predictions": tables["after"].url},
+        "outputs": {"preset": preset.url, "predictions": after.predictions.url},
     }
 
 

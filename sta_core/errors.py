@@ -21,6 +21,14 @@ class StaError(Exception):
         self.details: dict[str, Any] = {}
 
 
+class NotFound(StaError):
+    """A file that was to be read does not exist."""
+
+
+class Damaged(StaError):
+    """A file was reached, and its bytes are not whole."""
+
+
 class BadVideo(StaError):
     """A fault of one video's own file. No other error lets a run go on without that video."""
 

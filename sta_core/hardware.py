@@ -4,10 +4,14 @@ import ctypes
 import json
 import logging
 import os
+import re
 import subprocess
 import sys
+from contextvars import ContextVar
 from functools import cache
 from glob import glob
+from pathlib import Path
+from typing import NamedTuple
 
 from sta_core.errors import SharedFault
 
@@ -16,6 +20,26 @@ NVIDIA_DEVICES = "/dev/nvidia[0-9]*"
 # PyTorch's ROCm builds offer these GPUs as `cuda` too.
 AMD_DEVICE = "/dev/kfd"
 QUERY_SECONDS = 30
+FIRST_BF16_CAPABILITY = 8.0  # Ampere
+# That of the running stage's key, so that its models compute in no other.
+PRECISION = ContextVar("precision", default="gpu")
+
+
+class Hardware(NamedTuple):
+    """What settles a precision of `auto`."""
+
+    gpu: bool
+    bf16: bool
+
+
+def local_hardware(choice: str) -> Hardware:
+    """For the setting `device`. It asks PyTorch only where there is a GPU and no `nvidia-smi`."""
+    if _shuns_gpus(choice) or not (_nvidia_gpus() or _has_gpu_driver()):
+        flags = Path("/proc/cpuinfo")
+        return Hardware(False, flags.exists() and "avx512_bf16" in flags.read_text())
+    if capabilities := re.findall(r"^\d+\.\d+$", _ask_nvidia("compute_cap"), re.MULTILINE):
+        return Hardware(True, min(map(float, capabilities)) >= FIRST_BF16_CAPABILITY)
+    return Hardware(True, True) if usable_gpus(choice) else local_hardware("cpu")
 
 
 def usable_cores() -> int:
@@ -41,7 +65,7 @@ def usable_gpus(choice: str) -> list[str]:
     A run would otherwise crawl on the CPU for days, or fail in its first kernel.
     """
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if choice == "cpu" or (choice == "auto" and visible in ("", "-1", "NoDevFiles")):
+    if _shuns_gpus(choice):
         return []
     installed = _nvidia_gpus()
     if choice == "auto" and not (installed or _has_gpu_driver()):
@@ -57,6 +81,11 @@ def usable_gpus(choice: str) -> list[str]:
     return names
 
 
+def _shuns_gpus(choice: str) -> bool:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
+    return choice == "cpu" or (choice == "auto" and hidden)
+
+
 def _has_gpu_driver() -> bool:
     """Saves the seconds that PyTorch takes to import. CUDA loads its driver by this name."""
     try:
@@ -68,14 +97,19 @@ def _has_gpu_driver() -> bool:
 @cache
 def _nvidia_gpus() -> str:
     """In words, or nothing. A Slurm job without a GPU may see device files that it cannot open."""
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    if listed := _ask_nvidia("name,driver_version"):
+        return listed.splitlines()[0].replace(", ", ", driver ")
+    return next((path for path in glob(NVIDIA_DEVICES) if os.access(path, os.R_OK | os.W_OK)), "")
+
+
+def _ask_nvidia(facts: str) -> str:
+    """A line for each GPU, or nothing."""
+    query = ["nvidia-smi", f"--query-gpu={facts}", "--format=csv,noheader"]
     try:
         listed = subprocess.run(query, capture_output=True, text=True, timeout=QUERY_SECONDS)
-        if listed.returncode == 0 and listed.stdout.strip():
-            return listed.stdout.splitlines()[0].replace(", ", ", driver ")
     except OSError, subprocess.TimeoutExpired:
-        pass
-    return next((path for path in glob(NVIDIA_DEVICES) if os.access(path, os.R_OK | os.W_OK)), "")
+        return ""
+    return "" if listed.returncode else listed.stdout.strip()
 
 
 @cache

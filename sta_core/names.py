@@ -10,24 +10,25 @@ METRIC_NAMES = {
     "noun_ttc": "Noun+TTC",
     "overall": "Overall",
 }
-VARIANT_NAMES = {
-    "model": "model alone",
-    "affordances": "with affordances",
-    "hotspots": "with hotspots",
-    "fused": "with both",
-}
+
+
+def variant_name(variant: str, variants: int) -> str:
+    """A row's title, in a table of so many `variants`: the model, each refinement, and all."""
+    if variant == "model":
+        return "model alone"
+    return f"with {variant if variant != 'fused' else 'both' if variants == 4 else 'all'}"
 
 
 def distinct_variants(metrics: dict[str, dict]) -> dict[str, dict]:
-    """With a module off, `fused` repeats another row."""
-    whole = len(metrics) == len(VARIANT_NAMES)
-    return {name: scores for name, scores in metrics.items() if whole or name != "fused"}
+    """By their titles. With under two refinements, `fused` repeats another row."""
+    shown = (name for name in metrics if len(metrics) > 3 or name != "fused")
+    return {variant_name(name, len(metrics)): metrics[name] for name in shown}
 
 
 def not_held_out(trained_on: dict[str, int]) -> str:
     """`trained_on` counts, for each model, the scored videos that it was trained on."""
-    models = ", ".join(f"{name} from {count}" for name, count in trained_on.items())
-    return f"These scores are not held out. These learned from their videos: {models}."
+    models = ", ".join(f"{name} on {count}" for name, count in trained_on.items())
+    return f"These scores are not held out. Some of these videos were trained on: {models}."
 
 
 def incomplete(videos: Sequence[str], subject: str = "This") -> str:

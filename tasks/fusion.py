@@ -1,9 +1,9 @@
-"""The fusion stage."""
+"""The fusion stage, and the base of the stages that feed it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -11,110 +11,89 @@ import polars as pl
 from sta_core.fusion.external import fuse_external
 from sta_core.fusion.fuse import Context, fuse
 from sta_core.settings.pipeline import FusionSettings
-from sta_core.store.keys import key_of, keyed_url
-from sta_core.store.schemas import CANDIDATES, HOTSPOTS, PREDICTIONS, PRIORS
+from sta_core.store.keys import key_of
+from sta_core.store.schemas import PREDICTIONS
 from sta_core.video.shards import Shard
-from sta_tasks.jobs import Job
-from sta_tasks.joint import work_on_missing
-from sta_tasks.workspace import Workspace
-
-VERSION = 2
+from sta_tasks.engine.stage import Stage, setting
 
 
-@dataclass(frozen=True)
-class ShardSource:
-    """Where one shard's inputs lie. `listed` candidates are another method's predictions."""
+class Refinement(Stage):
+    """A stage that feeds fusion. A labelled run also scores it alone, as its `variant`.
 
-    candidates: str
-    priors: str
-    hotspots: str
-    size: tuple[int, int]
-    listed: bool
+    Fusion's settings that start with `settings_prefix` concern only this stage.
+    """
 
-    def read(self, lift: np.ndarray | None) -> tuple[pl.DataFrame, Context]:
-        return self.read_candidates(), self.read_context(lift)
+    variant: ClassVar[str] = ""
+    settings_prefix: ClassVar[str] = ""
 
-    def read_candidates(self) -> pl.DataFrame:
-        return (PREDICTIONS if self.listed else CANDIDATES).read(self.candidates)
+    def weigh(self, objects: pl.DataFrame) -> Any:
+        """A factor for the odds of each of a shard's objects, given as uid, box and noun."""
+        raise NotImplementedError
 
-    def read_context(self, lift: np.ndarray | None) -> Context:
-        hotspots = HOTSPOTS.read(self.hotspots) if self.hotspots else None
-        return Context(self.size, self.read_priors(), hotspots, lift)
-
-    def read_priors(self) -> pl.DataFrame | None:
-        return PRIORS.read(self.priors) if self.priors else None
+    def add_to(self, context: Context) -> Context:
+        return replace(context, weighers=(*context.weighers, self.weigh))
 
 
-@dataclass(frozen=True)
-class Sources:
-    """A job for each shard from each stage that feeds fusion, and how verbs suit nouns."""
+@dataclass(frozen=True, eq=False)
+class VerbLift:
+    """How well each verb suits each noun. It is hashed once, for all shards."""
 
-    shards: list[Shard]
-    candidates: list[Job]
-    priors: list[Job] | None = None
-    hotspots: list[Job] | None = None
-    listed: bool = False
-    lift: np.ndarray | None = None
+    values: np.ndarray | None = None
+
+    @cached_property
+    def key(self) -> str:
+        return key_of(self.values)
+
+
+class Fusion(Stage):
+    name, output, item_seconds = "fusion", PREDICTIONS, 0.002
+    shard: Shard
+    candidates: Stage
+    refinements: tuple[Refinement, ...]
+    lift: VerbLift
+    settings: FusionSettings = setting("fusion")
+
+    @classmethod
+    def jobs(cls, units: list[Self]) -> list[list[Self]]:
+        """A shard's variants read its candidates once."""
+        by_shard: dict[str, list[Self]] = {}
+        for unit in units:
+            by_shard.setdefault(unit.candidates.url, []).append(unit)
+        return list(by_shard.values())
+
+    @classmethod
+    def compute(cls, units: Sequence[Self]) -> None:
+        candidates = units[0].candidates.read()
+        for unit in units:
+            PREDICTIONS.write(unit.url, unit.decode(candidates, unit.context(), unit.settings))
 
     @property
-    def uids(self) -> list[str]:
-        return [uid for shard in self.shards for uid in shard.uids]
+    def is_external(self) -> bool:
+        """Another method's candidates are finished predictions."""
+        return self.candidates.output == PREDICTIONS
 
-    def only(self, places: list[int]) -> Sources:
-        stages = {name: items for name, items in vars(self).items() if isinstance(items, list)}
-        chosen: dict[str, Any] = {
-            name: [items[p] for p in places] for name, items in stages.items()
-        }
-        return replace(self, **chosen)
+    def decode(
+        self, rows: pl.DataFrame, context: Context, settings: FusionSettings
+    ) -> pl.DataFrame:
+        return (fuse_external if self.is_external else fuse)(rows, context, settings)
 
-    def ablations(self) -> dict[str, Sources]:
-        variants = {"model": replace(self, priors=None, hotspots=None)}
-        if self.priors:
-            variants["affordances"] = replace(self, hotspots=None)
-        if self.hotspots:
-            variants["hotspots"] = replace(self, priors=None)
-        return variants
-
-    def jobs_of(self, index: int) -> list[Job | None]:
-        return [
-            stage[index] if stage else None
-            for stage in (self.candidates, self.priors, self.hotspots)
-        ]
-
-    def source_of(self, index: int) -> ShardSource:
-        candidates, priors, hotspots = (job.url if job else "" for job in self.jobs_of(index))
-        video = self.shards[index].video
-        return ShardSource(candidates, priors, hotspots, (video.width, video.height), self.listed)
+    def context(self) -> Context:
+        video = self.shard.video
+        context = Context((video.width, video.height), verb_lift=self.lift.values)
+        for refinement in self.refinements:
+            context = refinement.add_to(context)
+        return context
 
 
-def fusion_jobs(space: Workspace, variants: Sequence[Sources]) -> list[Job]:
-    """A job for each shard, with an output for each variant, in order.
-
-    The variants differ only in their modules, so a shard's candidates are read once for all.
-    """
-    settings, first = space.settings.fusion, variants[0]
-    lift = first.lift if settings.decoding == "joint" else None
-    keys = [key_of(VERSION, _settings_read(settings, sources), lift) for sources in variants]
-    work, jobs = partial(_work, lift, settings), []
-    for index, shard in enumerate(first.shards):
-        inputs = ([job and job.key for job in sources.jobs_of(index)] for sources in variants)
-        urls = tuple(map(partial(keyed_url, f"{space.store}/fusion"), keys, inputs, strict=True))
-        own = {url: sources.source_of(index) for url, sources in zip(urls, variants, strict=True)}
-        missing = partial(work_on_missing, work, list(own.values()), tuple(own))
-        jobs.append(Job(urls, missing, shard.video.video, len(shard.uids) * len(own)))
-    return jobs
-
-
-def _settings_read(settings: FusionSettings, sources: Sources) -> dict[str, Any]:
-    """A module that is left out has no part in the key, so its settings rerun nothing."""
-    unread: tuple[str, ...] = ("affordances", "hotspots")
-    unread += ("affordance_",) * (not sources.priors) + ("hotspot_",) * (not sources.hotspots)
-    return {name: value for name, value in asdict(settings).items() if not name.startswith(unread)}
-
-
-def _work(
-    lift: np.ndarray | None, settings: FusionSettings, sources: list[ShardSource], urls: list[str]
-) -> None:
-    candidates, decode = sources[0].read_candidates(), fuse_external if sources[0].listed else fuse
-    for source, url in zip(sources, urls, strict=True):
-        PREDICTIONS.write(url, decode(candidates, source.read_context(lift), settings))
+def with_only(units: Sequence[Fusion], places: Sequence[int]) -> tuple[Fusion, ...]:
+    """With some of the refinements. The others' settings take defaults, so they rerun nothing."""
+    used = {units[0].refinements[place].settings_prefix for place in places}
+    unused = tuple({"affordance", "hotspot"} - used)
+    defaults = {
+        key: value for key, value in vars(FusionSettings()).items() if key.startswith(unused)
+    }
+    settings = replace(units[0].settings, **defaults)
+    return tuple(
+        replace(unit, refinements=tuple(unit.refinements[p] for p in places), settings=settings)
+        for unit in units
+    )

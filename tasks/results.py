@@ -1,126 +1,127 @@
 """The stages that gather a split: predictions, metrics, the submission, support and a film."""
 
-from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import polars as pl
 
-from sta_core.affordances.database import Database
 from sta_core.affordances.support import PRIOR_COLUMNS, ZONE_COLUMNS, retrieved_zones
 from sta_core.classes import Classes
 from sta_core.datasets.ego4d_files import export_annotations
-from sta_core.datasets.manifest import videos_in
-from sta_core.evaluation.intervals import assess, with_videos
+from sta_core.datasets.manifest import Manifest, Video
+from sta_core.evaluation.intervals import assess
 from sta_core.evaluation.submission import in_canonical_order, write_submission, write_zip
 from sta_core.report.film import write_film
 from sta_core.store import files
-from sta_core.store.keys import key_in, keyed_url, table_key
 from sta_core.store.schemas import DATABASE, PREDICTIONS, PRIORS, SUPPORT
-from sta_tasks.fusion import Sources
-from sta_tasks.jobs import Job, keyed_job
-from sta_tasks.workspace import Workspace
+from sta_tasks.affordances import Priors
+from sta_tasks.engine.stage import DRIVER, Stage, setting
+from sta_tasks.fusion import Fusion
 
-VERSION = 1
 SAMPLES_A_GROUP = 5000
 
 
-def predictions_job(
-    space: Workspace,
-    uids: list[str],
-    fused: list[Job],
-    classes: Classes,
-    trained_on: dict[str, int],
-    absent: Sequence[str] = (),
-) -> Job:
-    """`uids` are all that it answers for. Those of skipped and `absent` videos count as empty."""
-    header: dict[str, Any] = {"classes": classes, "trained_on": trained_on}
-    key: tuple[Any, ...] = (VERSION, [job.key for job in fused], header)
-    if missing := sorted({*space.skipped, *absent}):
-        header["missing"], key = missing, (*key, uids)
-    work = partial(_gather, [job.url for job in fused], uids, header)
-    return keyed_job(f"{space.store}/predictions", key, work)
+class Predictions(Stage):
+    """It answers for all of `uids`, and those of `missing` videos count as empty."""
+
+    name, output, resource = "predictions", PREDICTIONS, DRIVER
+    shards: tuple[Fusion, ...]
+    uids: list[str]
+    classes: Classes
+    trained_on: dict[str, int]
+    missing: list[str]
+
+    def run(self) -> None:
+        tables = PREDICTIONS.read_each([shard.url for shard in self.shards])
+        # In this order, the usual uids are sorted already, which saves a copy of everything.
+        tables.sort(key=lambda table: table["uid"].head(1).to_list())
+        answered = {uid for table in tables for uid in table["uid"].unique()}
+        parts = (rows for _, rows in in_canonical_order(pl.concat(tables), list(answered)))
+        header: dict[str, Any] = {"classes": self.classes, "trained_on": self.trained_on}
+        header |= {"missing": self.missing} if self.missing else {}
+        header["empty"] = sorted(set(self.uids) - answered)
+        PREDICTIONS.write_parts(self.url, parts, header)
+
+    @property
+    def samples(self) -> list[str]:
+        """The uids that were predicted."""
+        return [uid for unit in self.shards for uid in unit.shard.uids]
+
+    def count_empty(self) -> int:
+        return len(set(PREDICTIONS.header(self.url)["empty"]).intersection(self.samples))
 
 
-def scored_labels(space: Workspace, split: str) -> pl.DataFrame:
-    return with_videos(space.manifest.ground_truth(split), space.manifest.recorded_samples(split))
+class Metrics(Stage):
+    """Top-5 mAP with its intervals, and the difference from any `rival`."""
+
+    name, output, resource = "metrics", ".json", DRIVER
+    predictions: Predictions
+    labels: pl.DataFrame
+    rival: Predictions | None = None
+
+    def run(self) -> None:
+        ours, rival = self.predictions, self.rival.read() if self.rival else None
+        files.write_json(self.url, assess(ours.read(), self.labels, ours.classes, rival))
+
+    def scores(self) -> dict[str, Any]:
+        return files.read_json(self.url)
 
 
-def metrics_job(
-    space: Workspace, predictions: Job, labels: pl.DataFrame, rival: Job | None = None
-) -> Job:
-    """`labels` are some of `scored_labels`."""
-    key = (VERSION, predictions.key, rival and rival.key, table_key(labels))
-    work = partial(
-        _score, predictions.url, rival.url if rival else "", labels, space.manifest.classes
-    )
-    return keyed_job(f"{space.store}/metrics", key, work, suffix=".json")
+class Submission(Stage):
+    name, folder, output, resource = "submission", "submissions", ".json", DRIVER
+    predictions: Predictions
+    version: str = setting("submission.version")
+
+    def run(self) -> None:
+        found = self.predictions
+        write_submission(self.url, found.read(), found.uids, found.classes, self.version)
 
 
-def submission_job(space: Workspace, predictions: Job, uids: list[str], classes: Classes) -> Job:
-    """Its outputs are the JSON and the ZIP."""
-    version = space.settings.submission.version
-    stem = keyed_url(f"{space.store}/submissions", VERSION, predictions.key, version, suffix="")
-    work = partial(_submit, predictions.url, uids, classes, version, stem)
-    return Job((f"{stem}.json", f"{stem}.zip"), work)
+class SubmissionZip(Stage):
+    name, folder, output, resource = "submission", "submissions", ".zip", DRIVER
+    submission: Submission
+
+    def run(self) -> None:
+        write_zip(self.url, self.submission.url)
 
 
-def annotations_job(space: Workspace, split: str, classes: Classes) -> Job:
-    manifest = space.manifest
-    tables = (
-        manifest.videos.drop("url", "stamp", "identity", "times"),
-        manifest.samples_of(split),
-        manifest.ground_truth(split),
-        manifest.absent_of(split),
-    )
-    return keyed_job(
-        f"{space.store}/annotations",
-        (VERSION, classes, [table_key(table) for table in tables]),
-        lambda url: files.write_json(url, export_annotations(manifest, split, classes)),
-        suffix=".json",
-    )
+class Annotations(Stage):
+    """A `manifest` of one split, in Ego4D's format."""
+
+    name, folder, output, resource = "submission", "annotations", ".json", DRIVER
+    manifest: Manifest
+    split: str
+
+    def run(self) -> None:
+        content = export_annotations(self.manifest, self.split, self.manifest.classes)
+        files.write_json(self.url, content)
 
 
-def support_job(space: Workspace, database: Database, sources: Sources) -> Job:
-    """Its header counts the samples that found fewer than K zones."""
-    priors, wanted = sources.priors or [], 2 * space.settings.affordances.neighbours
+class Support(Stage):
+    """The zones that each sample retrieved."""
 
-    def work(url: str) -> None:
-        found = PRIORS.read_all([job.url for job in priors], PRIOR_COLUMNS)
-        zones, short = DATABASE.read(database.url, ZONE_COLUMNS), found["zones"].list.len() < wanted
+    name, output, resource = "support", SUPPORT, DRIVER
+    priors: tuple[Priors, ...]
+
+    def run(self) -> None:
+        first, found = self.priors[0], PRIORS.read_all([p.url for p in self.priors], PRIOR_COLUMNS)
+        zones = DATABASE.read(first.database.url, ZONE_COLUMNS)
+        short = found["zones"].list.len() < 2 * first.neighbours
         parts = (retrieved_zones(part, zones) for part in found.iter_slices(SAMPLES_A_GROUP))
-        SUPPORT.write_parts(url, parts, {"short_of_zones": short.sum()})
+        SUPPORT.write_parts(self.url, parts, {"short_of_zones": short.sum()})
 
-    return keyed_job(f"{space.store}/support", (VERSION, [job.key for job in priors]), work)
-
-
-def film_job(space: Workspace, split: str, name: str, predictions: str) -> Job:
-    video = videos_in(space.manifest.videos.filter(video=name))[name]
-    samples = space.manifest.samples_of(split).filter(video=name)
-    labels = space.manifest.labels.join(samples, on="uid", how="semi", maintain_order="left")
-
-    def work(url: str) -> None:
-        classes = Classes.from_lists(PREDICTIONS.header(predictions)["classes"])
-        own = PREDICTIONS.read(predictions, where=pl.col("uid").is_in(samples["uid"].implode()))
-        write_film(url, video, samples, own, labels, classes)
-
-    key = (VERSION, key_in(predictions), name, table_key(labels))
-    return keyed_job(f"{space.store}/reports", key, work, suffix=".mp4")
+    def count_short(self) -> int:
+        """The samples that found fewer than K zones."""
+        return SUPPORT.header(self.url)["short_of_zones"]
 
 
-def _gather(shards: list[str], uids: list[str], header: dict[str, Any], url: str) -> None:
-    # In this order, the usual uids are sorted already, which saves a copy of everything.
-    tables = sorted(PREDICTIONS.read_each(shards), key=lambda table: table["uid"].head(1).to_list())
-    answered = {uid for table in tables for uid in table["uid"].unique()}
-    parts = (rows for _, rows in in_canonical_order(pl.concat(tables), list(answered)))
-    PREDICTIONS.write_parts(url, parts, {**header, "empty": sorted(set(uids) - answered)})
+class Film(Stage):
+    name, folder, output, resource = "video", "reports", ".mp4", DRIVER
+    predictions: Predictions
+    video: Video
+    samples: pl.DataFrame
+    labels: pl.DataFrame
 
-
-def _score(predictions: str, rival: str, labels: pl.DataFrame, classes: Classes, url: str) -> None:
-    other = PREDICTIONS.read(rival) if rival else None
-    files.write_json(url, assess(PREDICTIONS.read(predictions), labels, classes, other))
-
-
-def _submit(predictions: str, uids: list[str], classes: Classes, version: str, stem: str) -> None:
-    write_submission(f"{stem}.json", PREDICTIONS.read(predictions), uids, classes, version)
-    write_zip(f"{stem}.zip", f"{stem}.json")
+    def run(self) -> None:
+        is_own = pl.col("uid").is_in(self.samples["uid"].implode())
+        own = PREDICTIONS.read(self.predictions.url, where=is_own)
+        write_film(self.url, self.video, self.samples, own, self.labels, self.predictions.classes)

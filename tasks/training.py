@@ -1,202 +1,212 @@
-"""A job for each model that trains. Its key covers its settings, its frames and its labels."""
+"""A stage for each model that trains. Its key covers its recipe, its frames and its labels."""
 
+import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from dataclasses import KW_ONLY, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import polars as pl
 
-from sta_core.affordances.moments import describe_moments
-from sta_core.classes import Classes, Pairs
+from sta_core.classes import Classes
 from sta_core.encoders.hub import using_revisions
 from sta_core.fusion.priors import count_pairs
-from sta_core.settings.models import SMALL, DetectorSettings, StaformerSettings
-from sta_core.settings.pipeline import Settings
-from sta_core.store.keys import key_in, table_key
-from sta_core.store.schemas import DETECTIONS, FUTURES
-from sta_core.store.weights import Weights, pretrained
+from sta_core.provenance import Provenance
+from sta_core.settings.training import TrainingSettings, TrainSettings
+from sta_core.store import files
+from sta_core.store.keys import key_in
+from sta_core.store.weights import Weights
 from sta_core.video.archive import Archive
 from sta_core.video.cache import disk_cache
 from sta_core.video.shards import Clips
-from sta_tasks.jobs import Job, keyed_job
-from sta_tasks.requirements import Start, detector_name
-from sta_tasks.workspace import Workspace
+from sta_tasks.engine.stage import DRIVER, Stage, setting, unkeyed
+from sta_tasks.hotspots import Futures
 
 if TYPE_CHECKING:
     from sta_core.training.loop import TrainingTask
 
-VERSION = 1
-# Stills and clips, a pair for each shard.
-Footage = tuple[list[Clips], list[Clips]]
+log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _Course:
-    """`prepare` imports torch, and runs in each training process."""
+class Training(Stage):
+    """`starts` are the weights that it starts from.
 
-    name: str
+    `earlier_key` is that of the first release's weights or state, and `adopts` keeps those weights.
+    """
+
+    output, resource, kept = ".safetensors", DRIVER, True
+    # Then the micro-batch decides what is learned, and a run cannot go on with another.
+    loss_spans_batch: ClassVar[bool] = False
     settings: Any
-    prepare: Callable[[], TrainingTask]
-    classes: Classes = Classes()
-    fed_by: str = ""
-    recordings: tuple[str, ...] = ()
-    pairs: Pairs = ()
-    # The pretrained models that it starts from, pinned.
-    starts: tuple[str, ...] = ()
+    recipe: TrainingSettings
+    starts: tuple[Weights[Any], ...]
+    provenance: Provenance
+    _: KW_ONLY
+    seed: int = setting("seed")
+    precision: str = setting("train.precision")
+    machines: int = setting("train.machines")
+    launching: TrainSettings = setting("train", keyed=False)
+    cache_gb: float = setting("frames.cache_gb", keyed=False)
+    earlier_key: str = unkeyed()
+    adopts: bool = unkeyed(default=False)
+
+    def task(self) -> TrainingTask:
+        """It imports torch, and runs in each training process."""
+        raise NotImplementedError
+
+    def header(self) -> dict[str, Any]:
+        """What else its weights should say of themselves."""
+        return {}
+
+    @classmethod
+    def model(cls) -> str:
+        return cls.name.removeprefix("train_")
+
+    @classmethod
+    def place(cls) -> tuple[str, str]:
+        return f"weights/{cls.model()}", cls.output
+
+    @cached_property
+    def key(self) -> str:
+        return self.earlier_key if self.adopts else super().key
+
+    def checkpoints(self, key: str = "") -> str:
+        return f"{self.store}/training/{self.model()}/{key or self.key}"
+
+    def run(self) -> None:
+        from sta_core.training.checkpoints import release_models
+        from sta_core.training.launch import launch
+
+        release_models()
+        self._take_over_state()
+        with disk_cache(int(self.cache_gb * 1e9)):
+            launch(self._fit, self.recipe.processes, self.launching, self.device)
+
+    def _take_over_state(self) -> None:
+        """Resume a run that was interrupted with another precision, micro-batch or GPU count."""
+        from sta_core.training.checkpoint_manager import STATE
+
+        alike = replace(self, precision="", adopts=False)
+        if not self.loss_spans_batch:
+            alike = replace(
+                alike, recipe=replace(self.recipe, micro_batch=0, processes=1), machines=1
+            )
+        pointer, own = f"{alike.checkpoints()}.json", self.checkpoints()
+        last = key_in(str(files.read_json(pointer))) if files.exists(pointer) else self.earlier_key
+        folders = (self.checkpoints(key) for key in (self.key, last))
+        if (source := next((f for f in folders if files.exists(f"{f}/{STATE}")), own)) != own:
+            log.info("Taking over the interrupted training in %s", source)
+            for name in sorted(files.names_in(source), key=lambda name: name == STATE):
+                files.copy(f"{source}/{name}", f"{own}/{name}")
+        files.write_json(pointer, self.key)
+
+    def _fit(self) -> None:
+        from sta_core.training.checkpoint_manager import CheckpointManager
+        from sta_core.training.checkpoints import save_weights
+        from sta_core.training.loop import Trainer
+
+        about = {"name": self.model(), "settings": self.settings, "provenance": self.provenance}
+        save = partial(save_weights, **about, **self.header())
+        checkpoints = CheckpointManager(self.checkpoints(), save, self.launching.checkpoint_minutes)
+        options = self.recipe, self.seed, self.device, self.precision, self.launching.loaders
+        with using_revisions(weights.location for weights in self.starts):
+            Trainer(self.model(), self.task(), *options).fit(checkpoints, self.url)
 
 
-def staformer_job(space: Workspace, start: Start, train: Footage, val: Footage | None) -> Job:
-    settings: StaformerSettings = start.settings
-    classes, labels = space.manifest.classes, space.manifest.labels_of("train")
-    val_labels = space.manifest.ground_truth("val") if val else labels.clear()
-    batch_size = space.settings.candidates.batch_size
+class TrainStaformer(Training):
+    """`train` and `val` hold the stills and the clips. Without `val`, the last epoch is kept."""
 
-    def prepare() -> TrainingTask:
+    name = "train_staformer"
+    train: tuple[tuple[Clips, ...], ...]
+    val: tuple[tuple[Clips, ...], ...]
+    labels: pl.DataFrame
+    val_labels: pl.DataFrame
+    classes: Classes
+    batch_size: int = setting("candidates.batch_size", keyed=False)
+
+    def task(self) -> TrainingTask:
         from sta_core.staformer import starting
         from sta_core.staformer.data import StaExamples
         from sta_core.staformer.validation import Validation
         from sta_core.training.loop import TrainingTask
 
-        build = partial(starting.from_encoders, settings, classes, start.egovlp)
-        if start.checkpoint:
-            build = partial(starting.from_checkpoint, settings, classes, start.checkpoint)
-        score = Validation(*val, val_labels, batch_size) if val else None
-        return TrainingTask(build, StaExamples(*train, labels, settings.flip), score)
+        starts = {weights.role: weights for weights in self.starts}
+        build: Callable[..., Any] = starting.from_encoders
+        if start := starts.get("start"):
+            build = starting.from_checkpoint
+        build = partial(build, self.settings, self.classes, start or starts.get("egovlp"))
+        train, val = ([list(view) for view in split] for split in (self.train, self.val))
+        score = Validation(val[0], val[1], self.val_labels, self.batch_size) if val else None
+        examples = StaExamples(train[0], train[1], self.labels, self.settings.flip)
+        return TrainingTask(build, examples, score)
 
-    footage = [_keys(views) for views in (*train, *(val or ()))]
-    inputs = [footage, table_key(labels), table_key(val_labels), start.digests]
-    seen_before = start.checkpoint.recordings if start.checkpoint else ()
-    course = _Course(
-        "staformer",
-        settings,
-        prepare,
-        classes,
-        recordings=seen_before,
-        pairs=count_pairs(labels),
-        starts=start.hub_models,
-    )
-    return _training_job(space, course, inputs)
+    def header(self) -> dict[str, Any]:
+        return {"classes": self.classes, "pairs": count_pairs(self.labels)}
 
 
-def siamese_job(space: Workspace, archives: list[Archive]) -> Job:
-    settings, seed, device = space.settings.siamese, space.settings.seed, space.settings.device
+class TrainSiamese(Training):
+    name = "train_zones"
+    frames: tuple[Archive, ...]
 
-    def prepare() -> TrainingTask:
+    def task(self) -> TrainingTask:
         from sta_core.training.loop import TrainingTask
         from sta_core.zones.pairs import FramePairs
         from sta_core.zones.siamese import Siamese
 
-        return TrainingTask(
-            partial(Siamese, settings), FramePairs(archives, settings, seed, device)
-        )
-
-    inputs = [[archive.key for archive in archives]]
-    return _trunk_training_job(space, _Course("zones", settings, prepare), inputs)
+        pairs = FramePairs(list(self.frames), self.settings, self.seed, self.device)
+        return TrainingTask(partial(Siamese, self.settings), pairs)
 
 
-def encoder_job(space: Workspace, views: list[Clips]) -> Job:
-    moments = describe_moments(space.manifest).select("uid", "text")
+class TrainEncoder(Training):
+    name, loss_spans_batch = "train_encoder", True
+    clips: tuple[Clips, ...]
+    texts: pl.DataFrame
 
-    def prepare() -> TrainingTask:
+    def task(self) -> TrainingTask:
         from sta_core.affordances.descriptors import NarratedClips
         from sta_core.encoders.dual import SmallDualEncoder
         from sta_core.training.loop import TrainingTask
 
-        return TrainingTask(SmallDualEncoder, NarratedClips(views, moments))
-
-    course = _Course("encoder", space.settings.encoder, prepare)
-    return _training_job(space, course, [_keys(views), table_key(moments)])
+        return TrainingTask(SmallDualEncoder, NarratedClips(list(self.clips), self.texts))
 
 
-def detector_job(space: Workspace, views: list[Clips], labels: pl.DataFrame) -> Job:
-    settings = space.settings.detector
+class TrainDetector(Training):
+    name = "train_hands"
+    clips: tuple[Clips, ...]
+    labels: pl.DataFrame
 
-    def prepare() -> TrainingTask:
+    def task(self) -> TrainingTask:
         from sta_core.hands.centres import CentreDetector
         from sta_core.hands.data import BoxedFrames
         from sta_core.training.loop import TrainingTask
 
-        return TrainingTask(partial(CentreDetector, settings), BoxedFrames(views, labels))
-
-    inputs = [_keys(views), table_key(labels)]
-    return _trunk_training_job(space, _Course("hands", settings, prepare), inputs)
+        examples = BoxedFrames(list(self.clips), self.labels)
+        return TrainingTask(partial(CentreDetector, self.settings), examples)
 
 
-def forecaster_job(
-    space: Workspace,
-    detector: Weights[DetectorSettings],
-    views: list[Clips],
-    hands: list[Job],
-    futures: list[Job],
-) -> Job:
-    settings = space.settings.forecaster
-    tables = [(found.url, future.url) for found, future in zip(hands, futures, strict=True)]
+class TrainForecaster(Training):
+    """`fed_by` identifies the detector."""
 
-    def prepare() -> TrainingTask:
+    name = "train_hotspots"
+    futures: tuple[Futures, ...]
+    fed_by: str
+
+    def task(self) -> TrainingTask:
         from sta_core.hotspots.data import HotspotDataset
         from sta_core.hotspots.forecaster import Forecaster
         from sta_core.hotspots.observations import observe
         from sta_core.training.loop import TrainingTask
 
         shards = (
-            (clips, observe(DETECTIONS.read(found), clips, settings), FUTURES.read(future))
-            for clips, (found, future) in zip(views, tables, strict=True)
+            (
+                each.hands.clips,
+                observe(each.hands.read(), each.hands.clips, self.settings),
+                each.read(),
+            )
+            for each in self.futures
         )
-        return TrainingTask(partial(Forecaster, settings), HotspotDataset(shards, settings.size))
+        examples = HotspotDataset(shards, self.settings.size)
+        return TrainingTask(partial(Forecaster, self.settings), examples)
 
-    inputs = [_keys(views), [job.key for job in hands + futures]]
-    course = _Course("hotspots", settings, prepare, fed_by=detector_name(detector))
-    return _trunk_training_job(space, course, inputs)
-
-
-def journal_of(store: str, name: str, weights: str) -> str:
-    return f"{store}/training/{name}/{key_in(weights)}"
-
-
-def _training_job(space: Workspace, course: _Course, inputs: list[Any]) -> Job:
-    store, settings = space.store, space.settings
-    training = getattr(settings.train, course.name)
-    recordings = {*course.recordings, *space.manifest.recordings_of("train")}
-    course = replace(course, recordings=tuple(sorted(recordings)))
-
-    def work(url: str) -> None:
-        from sta_core.training.launch import launch
-
-        fit = partial(_fit, course, settings, journal_of(store, course.name, url), url)
-        with disk_cache(int(settings.frames.cache_gb * 1e9)):
-            launch(fit, training.processes, settings.train, settings.device)
-
-    key = (VERSION, course.settings, training.recipe, settings.seed, course.classes, inputs)
-    return keyed_job(f"{store}/weights/{course.name}", key, work, suffix=".safetensors")
-
-
-def _fit(course: _Course, settings: Settings, folder: str, url: str) -> None:
-    from sta_core.training.checkpoint_manager import CheckpointManager
-    from sta_core.training.checkpoints import save_weights
-    from sta_core.training.loop import Trainer
-
-    about = {
-        name: value for name, value in vars(course).items() if name not in ("prepare", "starts")
-    }
-    checkpoints = CheckpointManager(
-        folder, partial(save_weights, **about), settings.train.checkpoint_minutes
-    )
-    training, run = getattr(settings.train, course.name), settings.train
-    hardware = settings.device, run.precision, run.loaders
-    with using_revisions(course.starts):
-        Trainer(course.name, course.prepare(), training, settings.seed, *hardware).fit(
-            checkpoints, url
-        )
-
-
-def _trunk_training_job(space: Workspace, course: _Course, inputs: list[Any]) -> Job:
-    """For a model whose settings name a `trunk`."""
-    if course.settings.trunk == SMALL:
-        return _training_job(space, course, [*inputs, SMALL])
-    trunk = pretrained(course.settings.trunk, None)
-    return _training_job(space, replace(course, starts=(trunk.location,)), [*inputs, trunk.digest])
-
-
-def _keys(views: list[Clips]) -> list[str]:
-    return [clips.key for clips in views]
+    def header(self) -> dict[str, Any]:
+        return {"fed_by": self.fed_by}

@@ -1,7 +1,6 @@
 """The demo's own stages: write the world as Ego4D would ship it, and ingest it."""
 
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 from sta_core.datasets.ego4d import HAND_FILE, NARRATION_FILE, ingest_ego4d
 from sta_core.datasets.ego4d_files import SPLIT_FILES
@@ -12,69 +11,79 @@ from sta_core.settings.pipeline import WorldSettings
 from sta_core.store import files
 from sta_core.store.keys import keyed_url
 from sta_core.world import annotations
-from sta_core.world.catalogue import VERSION
 from sta_core.world.render import render
 from sta_core.world.script import Script, video_name, write_script
-from sta_tasks.jobs import Job, keyed_job
+from sta_tasks.engine.stage import DRIVER, Stage, setting
+from sta_tasks.engine.versions import code_of
+
+ANNOTATION_FILES = (SPLIT_FILES["train"], SPLIT_FILES["val"], NARRATION_FILE, HAND_FILE)
 
 
-@dataclass(frozen=True)
-class World:
-    store: str
-    settings: WorldSettings
-    seed: int
+class World(Stage):
+    """One `file` of the world: an annotation file, or a video by its split and number."""
 
-    @property
-    def root(self) -> str:
-        return keyed_url(f"{self.store}/world", VERSION, self.settings, self.seed, suffix="")
+    name, output, kept, item_seconds = "world", "", True, 0.5
+    file: str | tuple[str, int]
+    settings: WorldSettings = setting("world")
+    seed: int = setting("seed")
 
-    @property
-    def manifest_url(self) -> str:
-        # A manifest holds its videos' URLs, so a store that has moved needs a new one.
-        return keyed_url(f"{self.store}/manifests", self.root, suffix="")
+    @staticmethod
+    def files(settings: WorldSettings) -> list[str | tuple[str, int]]:
+        counts = {"train": settings.train_videos, "val": settings.val_videos}
+        return [*ANNOTATION_FILES, *((split, n) for split in counts for n in range(counts[split]))]
 
     @cached_property
-    def counts(self) -> dict[str, int]:
-        return {"train": self.settings.train_videos, "val": self.settings.val_videos}
+    def root(self) -> str:
+        return keyed_url(f"{self.store}/world", code_of(World), self.settings, self.seed, suffix="")
 
-    def jobs(self) -> list[Job]:
-        folder = f"{self.root}/v2/annotations"
-        names = (SPLIT_FILES["train"], SPLIT_FILES["val"], NARRATION_FILE, HAND_FILE)
-        urls = tuple(f"{folder}/{name}" for name in names)
-        jobs = [Job(urls, partial(self._annotate, urls))]
-        for split, count in self.counts.items():
-            for number in range(count):
-                name = video_name(self.seed, split, number)
-                url = f"{self.root}/v2/full_scale/{name}.mp4"
-                jobs.append(Job((url,), partial(self._render, split, number, url), name))
-        return jobs
+    @cached_property
+    def url(self) -> str:
+        if isinstance(self.file, str):
+            return f"{self.root}/v2/annotations/{self.file}"
+        return f"{self.root}/v2/full_scale/{video_name(self.seed, *self.file)}.mp4"
 
-    def ingest_job(self) -> Job:
-        url = self.manifest_url
-        return Job((f"{url}/{INDEX}",), lambda: ingest_ego4d(self.root).save(url))
+    def scripts(self, split: str) -> list[Script]:
+        count = getattr(self.settings, f"{split}_videos")
+        return [write_script(self.seed, split, n, self.settings.visits) for n in range(count)]
 
-    def baseline_job(self, manifest: Manifest) -> Job:
-        def work(url: str) -> None:
-            listing = annotations.random_listing(self._scripts("val"), self.seed)
-            files.write_json(url, top5_map(listing, manifest.labels_of("val")))
-
-        key = ("random listing", VERSION, self.settings, self.seed)
-        return keyed_job(f"{self.store}/metrics", key, work, suffix=".json")
-
-    def _scripts(self, split: str) -> list[Script]:
-        visits = self.settings.visits
-        return [write_script(self.seed, split, n, visits) for n in range(self.counts[split])]
-
-    def _render(self, split: str, number: int, url: str) -> None:
-        files.write_bytes(url, render(write_script(self.seed, split, number, self.settings.visits)))
-
-    def _annotate(self, urls: tuple[str, ...]) -> None:
-        train, val = self._scripts("train"), self._scripts("val")
+    def run(self) -> None:
+        if not isinstance(self.file, str):
+            script = write_script(self.seed, *self.file, self.settings.visits)
+            return files.write_bytes(self.url, render(script))
+        train, val = self.scripts("train"), self.scripts("val")
         contents = (
-            annotations.sta_file(train, "train"),
-            annotations.sta_file(val, "val"),
-            annotations.narration_file(train + val),
-            annotations.scod_file(train),
+            lambda: annotations.sta_file(train, "train"),
+            lambda: annotations.sta_file(val, "val"),
+            lambda: annotations.narration_file(train + val),
+            lambda: annotations.scod_file(train),
         )
-        for url, content in zip(urls, contents, strict=True):
-            files.write_json(url, content)
+        return files.write_json(self.url, contents[ANNOTATION_FILES.index(self.file)]())
+
+
+class Ingest(Stage):
+    name, output, resource, kept = "ingest", "", DRIVER, True
+    world: tuple[World, ...]
+
+    @cached_property
+    def manifest(self) -> str:
+        # A manifest holds its videos' URLs, so a store that has moved needs a new one.
+        return keyed_url(f"{self.store}/manifests", self.world[0].root, suffix="")
+
+    @cached_property
+    def url(self) -> str:
+        return f"{self.manifest}/{INDEX}"
+
+    def run(self) -> None:
+        ingest_ego4d(self.world[0].root).save(self.manifest)
+
+
+class RandomListing(Stage):
+    """The score of listing every true object of the val split in random order."""
+
+    name, folder, output, resource = "baseline", "metrics", ".json", DRIVER
+    ingest: Ingest
+
+    def run(self) -> None:
+        world, labels = self.ingest.world[0], Manifest.load(self.ingest.manifest).labels_of("val")
+        listing = annotations.random_listing(world.scripts("val"), world.seed)
+        files.write_json(self.url, top5_map(listing, labels))

@@ -1,5 +1,6 @@
 import os
 import shutil
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import pytest
@@ -19,6 +20,7 @@ for name in list(os.environ):
     if name.startswith(("AWS_", "PREFECT_", "FSSPEC_")):
         del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["PREFECT_HOME"] = (_prefect_home := TemporaryDirectory(prefix="sta-prefect-")).name
 
 
 @pytest.fixture(scope="session")

@@ -16,8 +16,7 @@ from sta_core.store.schemas import LABELS, PREDICTIONS, VIDEOS
 from sta_core.training.checkpoint_manager import CheckpointManager
 from sta_core.training.loop import Trainer, TrainingTask
 from sta_core.video import read_frames
-from sta_flows.commands import perform
-from sta_tasks.jobs import Runner
+from sta_flows.commands import perform, request_for
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -29,8 +28,7 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is not 
 
 def inline(command, store, *settings, manifest=None, base=TINY, **named):
     """A flow's wiring and jobs, in this process, without Prefect or Dask."""
-    request = {"command": command, "store": str(store), "settings": [*base, *settings]}
-    return perform({**request, "manifest": str(manifest or ""), **named}, Runner())
+    return perform(request_for(command, store, [*base, *settings], manifest, **named), None)
 
 
 class Library:

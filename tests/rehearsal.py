@@ -51,7 +51,7 @@ def encode(clip, path, size, pixel_aspect=Fraction(1)):
     """As Ego4D ships a video: VP9 with sound, whose picture starts a little late."""
     with av.open(clip) as source, av.open(path, "w") as output:
         picture = output.add_stream("libvpx-vp9", 30, options=VP9, time_base=TICK)
-        picture.width, picture.height = stored = int(size[0] / pixel_aspect), size[1]
+        picture.cctx.width, picture.cctx.height = stored = int(size[0] / pixel_aspect), size[1]
         picture.cctx.sample_aspect_ratio = pixel_aspect
         sound = output.add_stream("aac", 48000, layout="mono")
         for index, frame in zip(range(FRAMES), source.decode(video=0), strict=False):

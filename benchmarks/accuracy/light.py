@@ -6,7 +6,6 @@ from benchmarks.accuracy.worlds import MODEL_ALONE, space_of
 from sta_core.evaluation.metric import METRICS
 from sta_core.world.catalogue import TEST_SEEDS
 from sta_flows.commands import perform
-from sta_tasks.jobs import Runner
 
 # The preset's own schedule is made for a few dozen samples.
 SCHEDULE = ("epochs=6", "batch_size=16", "validate=false")
@@ -17,7 +16,7 @@ def run(*settings: str) -> dict[str, Any]:
     schedule = (f"train.staformer.{setting}" for setting in SCHEDULE)
     layers = ["light", f"seed={seed}", *MODEL_ALONE, *schedule, *settings]
     request = {"store": space.store, "manifest": space.manifest_url, "settings": layers}
-    trained = perform({**request, "command": "train", "model": "staformer"}, Runner())
+    trained = perform({**request, "command": "train", "model": "staformer"}, None)
     layers.append(f"weights.staformer={trained['outputs']['staformer']}")
-    scores = perform({**request, "command": "run"}, Runner())["metrics"]["model"]
+    scores = perform({**request, "command": "run"}, None)["metrics"]["model"]
     return {"data": "generated", "seed": seed, **{name: scores[name] for name in METRICS}}

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from benchmarks.accuracy.worlds import flow, on_every_core, over_seeds, space_of, trained
+from benchmarks.accuracy.worlds import compute, flow, on_every_core, over_seeds, space_of, trained
 from sta_core.affordances.memory import Memory
 from sta_core.evaluation.metric import top5_map
 from sta_core.fusion.fuse import Context, fuse
 from sta_core.store.schemas import DATABASE, EMBEDDINGS, PRIORS
 from sta_core.store.tables import matrix
 from sta_core.world.catalogue import TEST_SEEDS
-from sta_flows.infer import infer
-from sta_tasks.jobs import Runner
+from sta_flows.inference import infer
 
 
 def prepared(seed: int, *settings: str) -> list[str]:
@@ -29,20 +28,19 @@ def prepared(seed: int, *settings: str) -> list[str]:
 def study(seed: int, *settings: str) -> dict[str, Any]:
     chosen, random = prepared(seed, *settings), np.random.default_rng(seed)
     space = space_of(seed, *chosen)
-    found = infer(space, Runner(), "val")
-    lift = found.sources.lift
-    shards = [
-        found.sources.source_of(index).read(lift) for index in range(len(found.sources.shards))
-    ]
+    found = infer(space, "val")
+    compute(space.store, space.settings, found.shards)
+    lift, recalls = found.shards[0].lift.values, [unit.refinements[0] for unit in found.shards]
+    shards = [(unit.candidates.read(), unit.context()) for unit in found.shards]
     candidates = pl.concat(table for table, _ in shards)
     priors, hotspots = (
         pl.concat(getattr(c, name) for _, c in shards) for name in ("priors", "hotspots")
     )
 
     # Each zone takes another's nouns and verbs, and each sample another's hotspot.
-    zones = DATABASE.read(found.database.url)
+    zones = DATABASE.read(recalls[0].database.url)
     zones = zones.with_columns(pl.col("nouns", "verbs").gather(random.permutation(len(zones))))
-    queries = EMBEDDINGS.read_all([job.url for job in found.stages["embeddings"]])
+    queries = EMBEDDINGS.read_all([unit.embeddings.url for unit in recalls])
     (recalled,) = Memory(zones, found.classes).recall(
         [(matrix(queries["embedding"]), "")], space.settings.affordances
     )

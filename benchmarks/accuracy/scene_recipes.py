@@ -22,7 +22,9 @@ def find_steps() -> dict[str, Any]:
     with TemporaryDirectory() as folder:
         write_film(video := Path(folder, "steps.mkv"), frames, FPS, None)
         # One stretch, so that the tracker has to notice the cuts.
-        built = scene.build(video, "light", "scene.masks.stretch=50", out=folder)
+        built = scene.build(
+            video, "light", "scene.masks.stretch=50", out=folder, store=f"{folder}/store"
+        )
         hits = {text: scene.search(folder, text)["hits"][0] for text in steps["step"]}
     found = {text: steps["step"][hit["frame"] // FRAMES] for text, hit in hits.items()}
     right = sum(text == step for text, step in found.items())

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import Any
@@ -13,10 +13,16 @@ from benchmarks.footage import FOLDER
 from sta_core.datasets.manifest import Manifest
 from sta_core.evaluation.metric import METRICS
 from sta_core.settings.loading import load_settings
-from sta_flows.commands import perform
-from sta_tasks.jobs import Runner
+from sta_core.settings.pipeline import Settings
+from sta_core.store.runs import Recorder
+from sta_flows.commands import perform, request_for
+from sta_flows.demo import ingested_world
+from sta_tasks.engine.resources import Resources
+from sta_tasks.engine.runner import Runner
+from sta_tasks.engine.stage import Stage
+from sta_tasks.engine.tracking import Tracker
 from sta_tasks.workspace import Workspace
-from sta_tasks.world import World
+from sta_tasks.world import Ingest
 
 # A core each, and the same arithmetic on any hardware.
 PRESET = (
@@ -28,23 +34,33 @@ PRESET = (
 MODEL_ALONE = ("fusion.affordances=false", "fusion.hotspots=false")
 
 
+def compute(store: str, settings: Settings, targets: Sequence[Stage], workers: Any = None) -> None:
+    with (
+        Resources(settings, workers) as resources,
+        Runner(store, Recorder(store, "benchmark"), Tracker(), resources).recording() as runner,
+    ):
+        runner.run(targets)
+
+
+def generated(store: str, settings: Settings, workers: Any = None) -> Ingest:
+    """The world is generated and ingested if it is not there yet."""
+    compute(store, settings, [ingest := ingested_world(Workspace(store, settings))], workers)
+    return ingest
+
+
 def space_of(seed: int, *settings: str) -> Workspace:
-    """`settings` go over PRESET. The world is generated if it is not there yet."""
-    layers, runner = (*PRESET, f"seed={seed}", *settings), Runner()
-    loaded = load_settings(*layers)
-    world = World(str(FOLDER / f"world-{seed}"), loaded.world, seed)
-    runner.run("world", world.jobs())
-    runner.run("ingest", [world.ingest_job()])
-    return Workspace(
-        world.store, world.manifest_url, Manifest.load(world.manifest_url), loaded, layers
-    )
+    """`settings` go over PRESET."""
+    layers, store = (*PRESET, f"seed={seed}", *settings), str(FOLDER / f"world-{seed}")
+    manifest = generated(store, loaded := load_settings(*layers)).manifest
+    return Workspace(store, loaded, layers, Manifest.load(manifest), manifest)
 
 
 def flow(command: str, seed: int, *settings: str, model: str = "") -> dict[str, Any]:
     """In this process."""
     space = space_of(seed, *settings)
-    request = {"command": command, "store": space.store, "settings": list(space.layers)}
-    return perform({**request, "manifest": space.manifest_url, "model": model}, Runner())
+    return perform(
+        request_for(command, space.store, space.layers, space.manifest_url, model=model), None
+    )
 
 
 def trained(model: str, seed: int, *settings: str) -> str:

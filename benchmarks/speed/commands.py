@@ -16,15 +16,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+from benchmarks.accuracy.worlds import generated
 from benchmarks.footage import FOLDER, repeated
 from benchmarks.speed.interfaces import Command
 from sta_core import evaluation
 from sta_core.datasets.ego4d import ingest_ego4d
 from sta_core.settings.pipeline import Settings, WorldSettings
 from sta_flows import api
-from sta_flows.cluster import Cluster
-from sta_tasks.orchestrated import ClusterRunner
-from sta_tasks.world import World
+from sta_tasks.engine.resources import start_dask
 
 
 class Size(NamedTuple):
@@ -68,10 +67,8 @@ def run(*cases: str) -> dict[str, Any]:
 
 def _world(size: str) -> str:
     """Rendered once, and kept."""
-    world = World(str(FOLDER / "commands"), SIZES[size].world, SEED)
-    with Cluster(Settings()) as cluster:
-        ClusterRunner(cluster).run("world", world.jobs())
-    return world.root
+    settings = Settings(SEED, world=SIZES[size].world)
+    return generated(str(FOLDER / "commands"), settings, start_dask).world[0].root
 
 
 def _measure(interface: str, size: str, source: str) -> dict[str, Any]:

@@ -28,7 +28,7 @@ from sta_core.datasets.folder import ingest_videos
 from sta_core.datasets.manifest import Manifest
 from sta_core.store import files
 from sta_core.video import read_frames
-from sta_flows.workers import THREAD_VARIABLES, worker_count
+from sta_tasks.engine.workers import THREAD_VARIABLES, worker_count
 from tests.helpers import ROOT, TINY, inline, write_video
 from tests.processes import prefect_server, started, workers_of
 from tests.s3 import BUCKET, WEED, S3Server
@@ -83,9 +83,7 @@ def uneven() -> dict[str, Any]:
     """An hour of video beside twenty videos of a second and a half."""
     ingest_videos(_uneven_videos()).save(manifest := str(HOME / "uneven-manifest"))
     result = _sta_run(_fresh_store("uneven"), manifest)
-    stages = {name: t for name, t in result["stages"].items() if name not in DRIVER_STAGES}
-    busy = {name: t["cpu_seconds"] / CPU_COUNT / t["seconds"] for name, t in stages.items()}
-    return {**_overhead(result), "busy": busy}
+    return _overhead(result)
 
 
 def overhead() -> dict[str, Any]:

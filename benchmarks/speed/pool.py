@@ -10,26 +10,23 @@ from multiprocessing import get_context
 import polars
 
 from sta_flows.commands import perform, request_for
-from sta_tasks.batching import Backlog
-from sta_tasks.jobs import Job, Outcome, Place, Runner, attempt
+from sta_tasks.engine.jobs import Job, Outcome, attempt
+from sta_tasks.engine.schedule import Schedule
 
 
-class PoolRunner(Runner):
-    def __init__(self, pool: ProcessPoolExecutor, workers: int) -> None:
-        super().__init__()
-        self.pool, self.workers = pool, workers
+class Pool(ProcessPoolExecutor):
+    def __init__(self, workers: int) -> None:
+        super().__init__(workers, get_context("spawn"))
+        self.workers = workers
 
-    def distribute(
-        self, stage: str, jobs: list[Job], place: Place
-    ) -> Iterator[tuple[Sequence[Job], Outcome]]:
-        backlog, running = Backlog(jobs), dict[Future[Outcome], list[Job]]()
-        while backlog or running:
-            while backlog and len(running) < 2 * self.workers:
-                batch = backlog.take(self.workers)
-                running[self.pool.submit(attempt, batch)] = batch
+    def execute(self, schedule: Schedule) -> Iterator[tuple[Sequence[Job], Outcome]]:
+        running = dict[Future[Outcome], list[Job]]()
+        while running or schedule.ready(for_workers=True):
+            while (ready := schedule.ready(for_workers=True)) and len(running) < 2 * self.workers:
+                batch = schedule.take(ready[0], self.workers)
+                running[self.submit(attempt, batch)] = batch
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                backlog.learn(batch := running.pop(future), future.result().seconds)
-                yield batch, future.result()
+                yield running.pop(future), future.result()
 
 
 def main(store: str, manifest: str, workers: str, threads: str, *settings: str) -> None:
@@ -37,9 +34,8 @@ def main(store: str, manifest: str, workers: str, threads: str, *settings: str) 
     # The driver keeps all its threads, as a cluster's does. Polars counts them at its first use.
     polars.thread_pool_size()
     os.environ.update(json.loads(threads))
-    with ProcessPoolExecutor(int(workers), get_context("spawn")) as pool:
-        runner = PoolRunner(pool, int(workers))
-        print(json.dumps(perform(request_for("run", store, settings, manifest), runner)))
+    request = request_for("run", store, [*settings, "prefect=never"], manifest)
+    print(json.dumps(perform(request, lambda _: Pool(int(workers)))))
 
 
 if __name__ == "__main__":

@@ -187,7 +187,7 @@ def score_rooms() -> dict[str, Any]:
         for seed, place in enumerate(scenes, SEED):
             video, settings = write_room(place, place.name, footage := film(FRAMES, HEIGHT, seed))
             with stand_ins(footage):
-                scene.build(video, *room_settings(), *settings, out=place)
+                scene.build(video, *room_settings(), *settings, out=place, store=f"{folder}/store")
         with stand_ins(footage):
             return scene.evaluate(scenes)
 

@@ -8,12 +8,14 @@ from typing import Any
 import httpx
 from distributed import LocalCluster
 
+from benchmarks.footage import FOLDER
 from benchmarks.measure import PeakMemory, timed
 from benchmarks.speed.interfaces import STA
-from sta_flows.workers import LOOPBACK, worker_count
+from sta_tasks.engine.workers import LOOPBACK, worker_count
+from tests.helpers import TINY, inline
 from tests.processes import eventually, prefect_server, started
 
-ROUNDS, DEPLOYMENTS, POLL_SECONDS = 5, 3, 0.1
+ROUNDS, DEPLOYMENTS, POLL_SECONDS = 5, 4, 0.1
 
 
 def run() -> dict[str, Any]:
@@ -33,7 +35,9 @@ def _services() -> dict[str, Any]:
         def is_deployed() -> bool:
             return httpx.post(f"{url}/deployments/count", json={}).json() == DEPLOYMENTS
 
-        serve = _until(is_deployed, folder, "serve", "--manifest", folder, PREFECT_API_URL=url)
+        manifest = inline("demo", store := FOLDER / "operations/demo")["outputs"]["manifest"]
+        words = ("serve", *TINY, "--manifest", manifest, "--store", str(store))
+        serve = _until(is_deployed, folder, *words, PREFECT_API_URL=url)
     with (
         TemporaryDirectory() as folder,
         LocalCluster(n_workers=0, host=LOOPBACK, dashboard_address=f"{LOOPBACK}:0") as cluster,

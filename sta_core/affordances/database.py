@@ -8,6 +8,7 @@ from fsspec import AbstractFileSystem
 
 from sta_core.classes import Classes
 from sta_core.errors import StaError
+from sta_core.provenance import Provenance
 from sta_core.settings.loading import build_section
 from sta_core.settings.models import EncoderSettings
 from sta_core.settings.pipeline import ZoneSettings
@@ -20,7 +21,10 @@ from sta_core.store.weights import Weights
 
 @dataclass(frozen=True)
 class Database:
-    """An imported one has no `grouping`. `missing` are the videos that it was built without."""
+    """An imported one has no `grouping`. `missing` are the videos that it was built without.
+
+    `recipe` is a hash of the other settings and weights that built it, where that is known.
+    """
 
     url: str
     key: str
@@ -29,8 +33,9 @@ class Database:
     encoder_name: str
     grouping: ZoneSettings | None
     zones: int
-    recordings: tuple[str, ...]
+    provenance: Provenance
     missing: tuple[str, ...]
+    recipe: str
 
 
 def write_database(
@@ -40,6 +45,8 @@ def write_database(
     grouping: ZoneSettings | None,
     url: str,
     missing: Sequence[str] = (),
+    provenance: Provenance = Provenance(),
+    recipe: str = "",
 ) -> None:
     header = {
         "key": key_in(url),
@@ -48,7 +55,9 @@ def write_database(
         "encoder_name": encoder.settings.model,
         "grouping": grouping,
         "zones": len(zones),
+        **vars(provenance),
         "recordings": sorted(set(zones["video"])),
+        "recipe": recipe,
         "missing": list(missing),
     }
     DATABASE.write(url, zones, header)
@@ -71,8 +80,9 @@ def read_database(url: str) -> Database:
         header["encoder_name"],
         header["grouping"] and build_section(ZoneSettings, header["grouping"]),
         header["zones"],
-        tuple(header["recordings"]),
+        Provenance.from_header(header),
         tuple(header.get("missing", ())),
+        header.get("recipe", ""),
     )
 
 

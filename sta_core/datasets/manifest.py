@@ -7,6 +7,7 @@ class ids start at 0 without background, and times are seconds.
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from sta_core.classes import Classes
 from sta_core.datasets.manifest_folder import INDEX, read_folder, write_folder
 from sta_core.errors import StaError
 from sta_core.store import files
+from sta_core.store.keys import key_of, table_key
 from sta_core.store.schemas import (
     ABSENT_SAMPLES,
     HAND_LABELS,
@@ -53,6 +55,12 @@ class Video:
     recording: str
     offset: int = 0
     identity: str = ""
+
+    @cached_property
+    def key(self) -> str:
+        """A hash of all but where the file lies."""
+        facts = (self.video, self.width, self.height, self.frames, self.clock, self.file_size)
+        return key_of(*facts, self.recording, self.offset, self.identity)
 
     @property
     def extent(self) -> np.ndarray:
@@ -180,6 +188,11 @@ class Manifest:
 
     def labels_of(self, split: str) -> pl.DataFrame:
         return self.labels.join(self.samples_of(split), on="uid", how="semi", maintain_order="left")
+
+    def labels_key(self, *splits: str) -> str:
+        """A hash of these splits' labels, which does not depend on the order of the rows."""
+        samples = self.samples.filter(pl.col("split").is_in(splits)).select("uid", "frame")
+        return table_key(self.labels.join(samples, on="uid").sort(pl.all()))
 
     def ground_truth(self, split: str) -> pl.DataFrame:
         """The labels as the dataset gives them, which are the ones to score against."""

@@ -13,7 +13,7 @@ SMALL_FILES = ("*.json", "*.model", "*.txt")
 TENSORS = "model*.safetensors"
 WHOLE_MODEL = (*SMALL_FILES, TENSORS)
 EGOVLP_TOKENIZER = "FacebookAI/roberta-base"
-HUB_SECONDS = 20
+HUB_SECONDS, LONGEST_WAIT_SECONDS = 20, 86_400
 PINNED = re.compile(r"(.+)@([0-9a-f]{40})")
 
 _revisions: dict[str, str] = {}
@@ -32,6 +32,8 @@ def model_folder(name: str, patterns: Sequence[str] = WHOLE_MODEL) -> Path:
     from huggingface_hub import constants, model_info, snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
+    # The hub's HTTP library overflows on a timeout of over 24 days, which is a way to say "never".
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_WAIT_SECONDS)
     pin = PINNED.fullmatch(name)
     name, revision = pin.groups() if pin else (name, _revisions.get(name))
     options: dict[str, Any] = {"revision": revision, "allow_patterns": list(patterns)}

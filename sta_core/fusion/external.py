@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
 from sta_core.classes import Classes
@@ -51,4 +52,6 @@ def fuse_external(
         score = score * hotspot_weights(
             context.hotspots, uids, samples, boxes, context.size, settings
         )
+    for weigh in context.weighers:
+        score = with_odds_times(score, np.asarray(weigh(external.select("uid", *BOX, "noun"))))
     return external.with_columns(score=score)

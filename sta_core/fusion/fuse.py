@@ -1,5 +1,6 @@
 """Fusion: a pure function of stored candidates, priors and hotspots."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from sta_core.fusion.boxes import best_of_each, suppress
-from sta_core.fusion.priors import affordance_ratios, hotspot_weights, with_hotspot
+from sta_core.fusion.priors import affordance_ratios, hotspot_weights, with_hotspot, with_odds_times
 from sta_core.fusion.proposals import CandidateArrays, normalised, posterior
 from sta_core.fusion.windows import likeliest_times
 from sta_core.settings.pipeline import FusionSettings
@@ -20,12 +21,16 @@ Columns = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Context:
-    """What is known of one video's samples besides the model's answer. `size` is width, height."""
+    """What is known of one video's samples besides the model's answer. `size` is width, height.
+
+    Each of `weighers` takes objects, as uid, box and noun, and gives a factor for each one's odds.
+    """
 
     size: tuple[int, int]
     priors: pl.DataFrame | None = None
     hotspots: pl.DataFrame | None = None
     verb_lift: np.ndarray | None = None
+    weighers: tuple[Callable[[pl.DataFrame], Any], ...] = ()
 
 
 def fuse(candidates: pl.DataFrame, context: Context, settings: FusionSettings) -> pl.DataFrame:
@@ -39,6 +44,10 @@ def fuse(candidates: pl.DataFrame, context: Context, settings: FusionSettings) -
         places = proposals.uids, sample, found["box"], context.size
         weights = hotspot_weights(context.hotspots, *places, settings)
         found["score"] = with_hotspot(found["score"], weights, settings)
+    for weigh in context.weighers:
+        box = dict(zip(BOX, found["box"].T, strict=True))
+        objects = pl.DataFrame({"uid": proposals.uids.gather(sample), **box, "noun": found["noun"]})
+        found["score"] = with_odds_times(found["score"], np.asarray(weigh(objects)))
     if settings.decoding == "joint":
         found = _hypotheses(found, proposals, verbs[:, 1:], context.verb_lift, settings)
     columns: dict[str, Any] = {"uid": proposals.uids.gather(proposals.sample[found.pop("row")])}

@@ -8,7 +8,7 @@ import polars as pl
 from jinja2 import Environment, StrictUndefined
 
 from sta_core.classes import Classes, plain_name
-from sta_core.names import METRIC_NAMES, VARIANT_NAMES
+from sta_core.names import METRIC_NAMES
 
 OUTCOME_NAMES = {
     "right": "All right",
@@ -22,7 +22,11 @@ NAMES_LISTED, NARRATIONS_LISTED, LONGEST_TEXT = 8, 3, 200
 ZONE_COLUMNS = ("video", "zone", "frames", "narrations", "nouns", "verbs", "thumbnail")
 
 
-def render(**content: Any) -> bytes:
+def template_text() -> str:
+    return files(__package__).joinpath("page.html").read_text("utf-8")
+
+
+def render(template: str, **content: Any) -> bytes:
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -30,13 +34,11 @@ def render(**content: Any) -> bytes:
         f"data:image/jpeg;base64,{base64.b64encode(data).decode()}"
     )
     environment.filters["plain"] = plain_name
-    template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     names = {
         "metric_names": METRIC_NAMES,
-        "variant_names": VARIANT_NAMES,
         "outcome_names": OUTCOME_NAMES,
     }
-    return template.render(**content, **names).encode()
+    return environment.from_string(template).render(**content, **names).encode()
 
 
 def describe_zones(zones: pl.DataFrame, classes: Classes) -> list[dict[str, Any]]:

@@ -19,7 +19,7 @@ def embed_queries(
     scene: Scene, asked: Sequence[tuple[str, Sequence[str]]], settings: SearchSettings, device: str
 ) -> list[Query]:
     """Each of `asked` is an action and descriptions of its sound, which are averaged."""
-    seeing = encoders.load_dual_encoder(_joint(scene.contents["encoder"]), device)
+    seeing = encoders.load_dual_encoder(_dual_encoder(scene.contents["encoder"]), device)
     sights = _embed(seeing, [[action] for action, _ in asked], settings.negatives, settings)
     sounds: list[Text | None] = [None] * len(asked)
     described = [place for place, (_, descriptions) in enumerate(asked) if descriptions]
@@ -40,7 +40,7 @@ def _embed(
     return [Text(mean / np.linalg.norm(mean), negatives) for mean in means]
 
 
-def _joint(model: Model) -> Weights[EncoderSettings]:
+def _dual_encoder(model: Model) -> Weights[EncoderSettings]:
     location, settings = model["location"], EncoderSettings(model["name"])
     if settings.model == SMALL:
         return _same(read_weights(location, "encoder", EncoderSettings), model)
@@ -51,7 +51,7 @@ def _joint(model: Model) -> Weights[EncoderSettings]:
 
 
 def _same(weights: Weights[Any], model: Model) -> Weights[Any]:
-    if weights.digest != model["digest"]:
+    if model["digest"] not in (weights.digest, weights.sampled_digest):
         raise StaError(
             f"{weights.location} has changed since this scene was built. Build it again."
         )

@@ -1,5 +1,6 @@
 """Layer presets, YAML files and `key=value` overrides over the defaults."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, fields, is_dataclass
@@ -78,6 +79,11 @@ def describe(section: Any, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
             yield from describe(value, f"{prefix}{entry.name}.")
         else:
             yield prefix + entry.name, value, entry.metadata["description"]
+
+
+def as_override(value: Any) -> str:
+    """As it is written after `key=`."""
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _read_layer(layer: str) -> Any:

@@ -47,7 +47,7 @@ class ZoneSettings(Section):
 
 @dataclass(frozen=True)
 class AffordanceSettings(Section):
-    database: str = setting("", "URL of a database; empty means the store's latest")
+    database: str = setting("", "A database's name or URL; empty means `weights.name`")
     neighbours: int = setting(3, "K: zones retrieved by video, and again by text", gt=0, le=1000)
     rule: Literal["sum", "released"] = setting(
         "sum", "`sum` is the paper's Eq. 3, and `released` its code's filtered, tempered maximum"
@@ -125,8 +125,11 @@ class SubmissionSettings(Section):
 
 @dataclass(frozen=True)
 class WeightSettings(Section):
-    staformer: str = setting("", "URL of a weights file; empty means the store's latest")
-    ensemble: tuple[str, ...] = setting((), "URLs of more STAformers, whose candidates are merged")
+    name: str = setting("latest", "The name that selects each model, and the database")
+    staformer: str = setting("", "A name or a URL that selects STAformer's in its place")
+    ensemble: tuple[str, ...] = setting(
+        (), "Names or URLs of more STAformers, whose candidates are merged"
+    )
     verify_samples: int = setting(1000, "Samples that `sta import --verify` scores", gt=0)
     egovlp: str = setting("", "Like `staformer`, for what `sta import egovlp` wrote")
     zones: str = setting("", "Likewise, for the Siamese network")
@@ -157,7 +160,15 @@ class Settings(Section):
         "auto", "Split to predict. `auto` is val, else test; for `sta submit`, test"
     )
     device: Literal["auto", "cpu", "cuda"] = setting("auto", "`auto` is CUDA where there is one")
-    workers: int = setting(0, "CPU workers on a machine; 0 means one a core, up to 8", ge=0)
+    precision: Literal["auto", "bf16", "fp32"] = setting(
+        "auto", "Of the models other than STAformer. `auto` is bf16 on a GPU that has it"
+    )
+    workers: int = setting(
+        0, "CPU workers on a machine. 0 is one a core, up to 8, and none for a small job", ge=0
+    )
+    prefect: Literal["auto", "always", "never"] = setting(
+        "auto", "When a run is a Prefect flow. `auto`: a long one, the demo, or any with a server"
+    )
     rescan: bool = setting(False, "List the folder of `sta ingest videos` again before the run")
     allow_incomplete: bool = setting(
         False, "Write predictions, a submission or a database even if some videos failed"

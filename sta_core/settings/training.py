@@ -1,7 +1,7 @@
 """How each model trains, and on what."""
 
-from dataclasses import dataclass, replace
-from typing import Literal, Self
+from dataclasses import dataclass
+from typing import Literal
 
 from sta_core.settings.fields import Section, setting
 
@@ -28,21 +28,11 @@ class TrainingSettings(Section):
     decay: float = setting(0.2, "What each fall multiplies the rate by", gt=0, le=1)
     max_gradient_norm: float = setting(5.0, "Longer gradients are shortened; 0 is no limit", ge=0)
 
-    @property
-    def recipe(self) -> Self:
-        """Without what only fits it to the hardware, so that a run can resume on other GPUs."""
-        return replace(self, micro_batch=0, processes=1)
-
 
 @dataclass(frozen=True)
 class StaformerTraining(TrainingSettings):
-    start: str = setting("", "URL of trained or imported weights to start from")
+    start: str = setting("", "The name or URL of trained or imported weights to start from")
     validate: bool = setting(True, "Score the val split each epoch, and keep the best epoch")
-
-    @property
-    def recipe(self) -> Self:
-        """The starting weights count by their content, wherever they lie."""
-        return replace(super().recipe, start="")
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,17 @@
 import errno
 import logging
 import os
-import random
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from sta_core.errors import DiskFull, StaError
+import tenacity
+
+from sta_core.credentials import redacted
+from sta_core.errors import DiskFull, NotFound, StaError
 
 log = logging.getLogger(__name__)
-# Seconds before each further try. They come on top of botocore's own quick retries.
-BACK_OFF: tuple[float, ...] = (1, 2, 4, 8, 15, 30, 60, 60)
+# The pauses double from a second up to a minute, on top of botocore's own quick retries.
+TRIES = 9
 PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 PASSING_CODES = ("RequestTimeout", "SlowDown")
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -38,28 +39,40 @@ def explained(verb: str, url: str) -> Iterator[None]:
         if not _is_storage_error(error):
             raise
         if isinstance(error, FileNotFoundError) and verb == "read":
-            raise StaError(f"{url} does not exist") from error
+            raise NotFound(f"{url} does not exist") from error
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise StaError(f"Cannot {verb} {url}: {cause}") from error
 
 
 def with_retries[T](work: Callable[[], T]) -> T:
     """Repeats `work` after each passing fault. An inner call that gave up is not repeated."""
-    pauses = iter(BACK_OFF)
-    while True:
-        try:
-            return work()
-        except Exception as error:
-            causes = list(_causes(error))
-            if any(isinstance(cause, Outage) for cause in causes):
-                raise Outage(str(error)) from None
-            if not any(map(_passes, causes)):
-                raise
-            outage = Outage(str(error))
-        if (pause := next(pauses, None)) is None:
-            raise Outage(f"{outage}. It was tried {len(BACK_OFF) + 1} times.")
-        log.warning("%s. Trying again in about %g s", outage, pause)
-        time.sleep(pause * random.SystemRandom().uniform(0.75, 1.25))
+    try:
+        return _RETRYING.copy()(work)
+    except Exception as error:
+        if _is_transient(error):
+            raise Outage(f"{error}. It was tried {TRIES} times.") from None
+        if any(isinstance(cause, Outage) for cause in _causes(error)):
+            raise Outage(str(error)) from None
+        raise
+
+
+def _is_transient(error: BaseException) -> bool:
+    causes = list(_causes(error))
+    return not any(isinstance(cause, Outage) for cause in causes) and any(map(_passes, causes))
+
+
+def _announce(state: tenacity.RetryCallState) -> None:
+    error = state.outcome and state.outcome.exception()
+    log.warning("%s. Trying again in %.0f s", redacted(str(error)), state.upcoming_sleep)
+
+
+_RETRYING = tenacity.Retrying(
+    retry=tenacity.retry_if_exception(_is_transient),
+    wait=tenacity.wait_exponential_jitter(max=60, jitter=0.5),
+    stop=tenacity.stop_after_attempt(TRIES),
+    before_sleep=_announce,
+    reraise=True,
+)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -83,6 +96,8 @@ def _is_storage_error(error: Exception) -> bool:
 
 
 def _passes(error: BaseException) -> bool:
+    if isinstance(error, StaError | FileNotFoundError):
+        return False  # Spares a plain run the imports.
     import aiohttp
     from botocore import exceptions as boto  # type: ignore[import-untyped]
 

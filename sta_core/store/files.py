@@ -18,10 +18,11 @@ from fsspec import AbstractFileSystem, get_filesystem_class, url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 from sta_core import limits
-from sta_core.errors import StaError, refuse_credentials
+from sta_core.errors import Damaged, StaError, refuse_credentials
 from sta_core.store.faults import explained, with_retries
 from sta_core.store.walk import walk
 
+Url = str | os.PathLike[str]
 STAMP_FACTS = ("size", "mtime", "created", "ETag", "etag")
 MOST_LISTINGS = 8
 SCHEME = re.compile(r"(?:\w+::)*([A-Za-z][\w+.-]*)://")
@@ -63,7 +64,7 @@ def local_path(url: str) -> str | None:
     return path if isinstance(filesystem, LocalFileSystem) else None
 
 
-def absolute(url: str | os.PathLike[str]) -> str:
+def absolute(url: Url) -> str:
     """A URL that means the same in every process, whatever its working folder."""
     url = os.fspath(url)
     return local_path(url) or url.rstrip("/")
@@ -245,12 +246,27 @@ def remove(url: str) -> None:
     request("remove", url, remove_file)
 
 
+def abort_uploads(folder: str) -> None:
+    """Drop the parts of unfinished uploads under a folder on S3, which no listing shows."""
+
+    def abort(s3: Any, path: str) -> None:
+        bucket, prefix, _ = s3.split_path(f"{path}/")
+        listed = s3.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=prefix)
+        for upload in listed.get("Uploads", ()):
+            place = {"Bucket": bucket, "Key": upload["Key"], "UploadId": upload["UploadId"]}
+            s3.call_s3("abort_multipart_upload", **place)
+
+    if folder.startswith("s3://"):
+        with suppress(StaError):  # It takes permissions that a run does not need.
+            request("list", folder, abort)
+
+
 def read_json(url: str, parse: Callable[[bytes], Any] = orjson.loads) -> Any:
     data = read_bytes(url, limits.JSON_BYTES).removeprefix(codecs.BOM_UTF8)
     try:
         return parse(data)
     except ValueError as error:
-        raise StaError(f"{url} is not valid UTF-8 JSON: {error}") from error
+        raise Damaged(f"{url} is not valid UTF-8 JSON: {error}") from error
 
 
 def write_json(url: str, value: Any) -> None:

@@ -8,15 +8,11 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
-from importlib.metadata import version
-from importlib.resources import files as package_files
-from pathlib import Path
 from threading import Event, Lock, Thread
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-from sta_core.errors import DiskFull, StaError
+from sta_core.errors import DiskFull, NotFound, StaError
 from sta_core.store import files
 from sta_core.store.keys import key_of
 from sta_core.store.schemas import INVENTORY
@@ -46,7 +42,8 @@ class Recorder:
 
     def __init__(self, store: str, command: str, purpose: Any = None) -> None:
         now = datetime.now(UTC)
-        self.store, self._kind = store, f"-{command}-{key_of(purpose)[:8]}-"
+        self.store, self.command = store, command
+        self._kind = f"-{command}-{key_of(purpose)[:8]}-"
         self.id = f"{now:%Y%m%dT%H%M%S.%f}{self._kind}{uuid4().hex[:4]}"
         self._record: Record = {
             "version": FORMAT_VERSION,
@@ -58,7 +55,7 @@ class Recorder:
             "started": now.isoformat(),
         }
         self._draft = f"inventories/{key_of(self.id)}.parquet"
-        self._ended, self._writing = Event(), Lock()
+        self._ended, self.writing = Event(), Lock()
         self.begun = False
 
     def note(self, **facts: Any) -> None:
@@ -68,7 +65,7 @@ class Recorder:
     def begin(self) -> None:
         if self.begun:
             return
-        self.note(code=code_version())
+        self.note(sequence=self._sequence())
         self.beat()
         self.begun = True
         if path := files.local_path(f"{self.store}/runs"):
@@ -76,7 +73,7 @@ class Recorder:
                 os.makedirs(path, exist_ok=True)
         Thread(target=self._keep_beating, daemon=True).start()
         # A run and `sta gc` each write before they look, so at least one sees the other.
-        while self._record["command"] != COLLECTING and in_progress(self.store, COLLECTING):
+        while self.command != COLLECTING and in_progress(self.store, COLLECTING):
             log.info("Waiting for `sta gc` to end")
             time.sleep(HEARTBEAT_SECONDS)
 
@@ -93,7 +90,7 @@ class Recorder:
         self.note(inventory=path)
 
     def beat(self) -> None:
-        with self._writing:
+        with self.writing:
             if not self._ended.is_set():
                 self._write("running")
 
@@ -101,9 +98,9 @@ class Recorder:
         """Without a `state`, no record stays."""
         self._ended.set()
         if self.begun:
-            with self._writing:
+            with self.writing:
                 if state:
-                    self.note(state=state)
+                    self.note(state=state, sequence=self._sequence())
                     try:
                         self._write("runs")
                     except DiskFull:
@@ -123,10 +120,17 @@ class Recorder:
         failures = []
         names = [name for name in files.names_in(f"{self.store}/runs") if self._kind in name]
         for name in sorted(names, reverse=True):
-            if not (record := _read(f"{self.store}/runs/{name}")) or record["state"] == "done":
+            if (
+                not (record := read_record(f"{self.store}/runs/{name}"))
+                or record["state"] == "done"
+            ):
                 break
             failures += [Failure(**each) for each in record.get("failures", ())]
         return failures
+
+    def _sequence(self) -> int:
+        """Orders the runs of a store, whose machines' clocks may differ."""
+        return sum(name.endswith(".json") for name in files.names_in(f"{self.store}/runs")) + 1
 
     def _keep_beating(self) -> None:
         while not self._ended.wait(HEARTBEAT_SECONDS):
@@ -142,11 +146,11 @@ class Recorder:
 def read_records(store: str, last: int | None = None) -> list[Record]:
     """Newest first: every run in progress, and the `last` of the others."""
     # In this order, a run that ends meanwhile is seen at least once.
-    unended = _read_folder(f"{store}/running")
-    records = {record["id"]: record for record in unended + _read_folder(f"{store}/runs", last)}
-    others = sorted((name for name in records if records[name]["state"] != "running"), reverse=True)
-    older = set(others[last:] if last is not None else ())
-    return [records[name] for name in sorted(records.keys() - older, reverse=True)]
+    found = {r["id"]: r for folder in FOLDERS for r in _read_folder(f"{store}/{folder}")}
+    # Records of the first release have no sequence number, and are older than all that do.
+    records = sorted(found.values(), key=lambda r: (r.get("sequence", 0), r["id"]), reverse=True)
+    running = [record for record in records if record["state"] == "running"]
+    return running + [record for record in records if record["state"] != "running"][:last]
 
 
 def in_progress(store: str, command: str = "") -> list[Record]:
@@ -160,28 +164,17 @@ def seconds_between(earlier: str, later: str = "") -> float:
     return (end - datetime.fromisoformat(earlier)).total_seconds()
 
 
-@cache
-def code_version() -> dict[str, str]:
-    """The release, and a hash of the source, which also tells edited checkouts apart."""
-    folders = (Path(str(package_files(name))) for name in ("sta_core", "sta_tasks", "sta_flows"))
-    sources = [path.read_text("utf-8") for each in folders for path in sorted(each.rglob("*.py"))]
-    return {"release": version("sta-pipeline"), "source": key_of(sources)}
-
-
-def _read_folder(folder: str, last: int | None = None, holding: str = "") -> list[Record]:
+def _read_folder(folder: str, holding: str = "") -> list[Record]:
     names = [name for name in files.names_in(folder) if name.endswith(".json") and holding in name]
     with ThreadPoolExecutor() as pool:
-        urls = [f"{folder}/{name}" for name in sorted(names, reverse=True)[:last]]
-        return [record for record in pool.map(_read, urls) if record]
+        return list(filter(None, pool.map(read_record, (f"{folder}/{name}" for name in names))))
 
 
-def _read(url: str) -> Record | None:
+def read_record(url: str) -> Record | None:
     try:
         record = files.read_json(url)
-    except StaError as error:
-        if isinstance(error.__cause__, FileNotFoundError):
-            return None
-        raise
+    except NotFound:
+        return None
     if not (isinstance(record, dict) and isinstance(record.get("version"), int)):
         raise StaError(f"{url} is not a run's record. Move it out of the store.")
     check_version(url, record["version"], FORMAT_VERSION)

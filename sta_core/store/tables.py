@@ -14,7 +14,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sta_core.errors import StaError, raise_faults
+from sta_core.errors import Damaged, StaError
 from sta_core.store.faults import Outage, explained, with_retries
 from sta_core.store.files import locate, read_bytes, writing
 from sta_core.store.seal import BrokenSeal, checked_footer, seal
@@ -23,10 +23,6 @@ HEADER_KEY = b"sta"
 # Arrow's threads cost a smaller table more than they save it.
 THREADED_BYTES = 2**20
 Rows = pl.DataFrame | Mapping[str, Any]
-
-
-class Damaged(StaError):
-    """The file was reached, and its bytes are not a whole table."""
 
 
 @dataclass(frozen=True)
@@ -109,20 +105,8 @@ class Table:
         return pl.concat(self.read_each(urls, columns))
 
     def read_each(self, urls: Sequence[str], columns: Sequence[str] = ()) -> list[pl.DataFrame]:
-        """Names every damaged one, so that all are made again in one round."""
-        faults = []
-
-        def read(url: str) -> pl.DataFrame:
-            try:
-                return self.read(url, columns)
-            except Damaged as error:
-                faults.append(str(error))
-                return self.frame()
-
         with ThreadPoolExecutor() as pool:
-            tables = list(pool.map(read, urls))
-        raise_faults(f"Cannot gather the {self.name} tables", sorted(faults))
-        return tables
+            return list(pool.map(lambda url: self.read(url, columns), urls))
 
     def header(self, url: str) -> dict[str, Any]:
         def once() -> dict[str, Any]:

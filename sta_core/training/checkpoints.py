@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from threading import Lock
 from typing import Any
 
@@ -15,12 +15,15 @@ from torch import Tensor, nn
 
 from sta_core.classes import Classes, Pairs
 from sta_core.errors import StaError, blaming_no_video, raise_faults
+from sta_core.hardware import PRECISION
+from sta_core.provenance import Provenance
 from sta_core.store.files import read_bytes, writing
 from sta_core.store.weights import FORMAT_VERSION, HEADER_KEY, Weights
 from sta_core.training.devices import pick_device
 
-# Stages run one after another, so a process holds only the model in use.
-_loaded: LRUCache[tuple[str, ...], Any] = LRUCache(maxsize=1)
+# A GPU serves every model stage in turn, so it keeps them all. On a CPU one stage follows another.
+MOST_GPU_MODELS = 8
+_loaded: LRUCache[tuple[str, ...], Any] = LRUCache(MOST_GPU_MODELS)
 _loading = Lock()
 
 
@@ -31,7 +34,7 @@ def save_weights(
     settings: Any,
     classes: Classes = Classes(),
     fed_by: str = "",
-    recordings: Sequence[str] = (),
+    provenance: Provenance = Provenance(),
     pairs: Pairs = (),
     names: Classes = Classes(),
 ) -> None:
@@ -44,7 +47,7 @@ def save_weights(
         "classes": classes,
         "backbone": getattr(model, "backbone", {}),
         "fed_by": fed_by,
-        "recordings": recordings,
+        **vars(provenance),
         "pairs": pairs,
         "names": names,
     }
@@ -98,13 +101,20 @@ def load_once[M: nn.Module](
 
     `form` tells apart two ways to load the same weights.
     """
-    key = (weights.identity, device, form)
+    key = (weights.identity, device, form, PRECISION.get())
     with _loading:
         if key not in _loaded:
-            _loaded.clear()
+            if pick_device(device).type == "cpu":
+                _loaded.clear()
             with blaming_no_video():
                 _loaded[key] = load().to(pick_device(device)).eval()
         return _loaded[key]
+
+
+def release_models() -> None:
+    """Free the memory of the models that this process keeps, before it trains one."""
+    with _loading:
+        _loaded.clear()
 
 
 def load_trained[M: nn.Module](weights: Weights[Any], device: str, build: Callable[[], M]) -> M:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sta_core.errors import StaError
+from sta_core.hardware import PRECISION
 
 
 def pick_device(choice: str) -> torch.device:
@@ -23,7 +24,12 @@ def device_of(model: Any) -> torch.device:
 
 
 def uses_bf16(device: torch.device, precision: str = "gpu") -> bool:
-    """`precision` is bf16, fp32, `auto` for bf16 on any hardware that has it, or `gpu`."""
+    """`precision` is bf16, fp32, `auto` for bf16 on any hardware that has it, or `gpu`.
+
+    `gpu` is bf16 only on a GPU that has it, unless the running stage has settled the precision.
+    """
+    if precision == "gpu":
+        precision = PRECISION.get()
     if precision in ("bf16", "fp32"):
         return precision == "bf16"
     if device.type == "cuda":

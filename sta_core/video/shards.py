@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,8 +16,14 @@ from sta_core.video.archive import Archive
 from sta_core.video.decode import identity_of
 from sta_core.video.views import View
 
-FRAMES_VERSION = 1
 OFFICIAL_QUALITY = 95  # OpenCV's default, which Ego4D's scripts keep.
+
+
+class Extraction(NamedTuple):
+    """What extracts frames, for their key: the version of the code, and the decoder."""
+
+    code: int | str = 1
+    decoder: Literal["cpu", "nvdec"] = "cpu"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +34,7 @@ class Shard:
     identity: str
     uids: list[str]
     frames: np.ndarray
+    extraction: Extraction = Extraction()
 
     @cached_property
     def key(self) -> str:
@@ -41,7 +49,7 @@ class Shard:
         as_official: bool = False,
     ) -> Archive:
         frames, form = np.unique(frames), ("official",) * as_official
-        key = (FRAMES_VERSION, self.identity, frames, shape, quality, *form)
+        key = (self.extraction.code, self.identity, frames, shape, quality, *form)
         url = keyed_url(f"{store}/frames", *key)
         return Archive(url, self.video, frames, shape, quality, as_official)
 
@@ -67,6 +75,10 @@ class Clips:
         return key_of(self.shard.key, self.archive.key, self.indices)
 
     @property
+    def video(self) -> Video:
+        return self.shard.video
+
+    @property
     def scale(self) -> np.ndarray:
         """Multiplies a full-resolution box into this view's pixels."""
         return np.array(self.archive.shape[::-1] * 2) / self.shard.video.extent
@@ -79,7 +91,12 @@ class Clips:
         return self.archive.read(self.indices[samples])
 
 
-def cut_shards(videos: pl.DataFrame, samples: pl.DataFrame, seconds: float) -> list[Shard]:
+def cut_shards(
+    videos: pl.DataFrame,
+    samples: pl.DataFrame,
+    seconds: float,
+    extraction: Extraction = Extraction(),
+) -> list[Shard]:
     """`samples` has uid, video and frame."""
     used = videos.join(samples, on="video", how="semi", maintain_order="left")
     by_id = videos_in(used)
@@ -101,7 +118,7 @@ def cut_shards(videos: pl.DataFrame, samples: pl.DataFrame, seconds: float) -> l
         .agg("uid", "frame")
     )
     return [
-        Shard(by_id[video], by_id[video].identity, uids, np.array(frames))
+        Shard(by_id[video], by_id[video].identity, uids, np.array(frames), extraction)
         for video, _, uids, frames in groups.iter_rows()
     ]
 

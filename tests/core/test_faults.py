@@ -2,7 +2,6 @@
 
 import dataclasses
 import errno
-import json
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
@@ -17,11 +16,10 @@ from hypothesis import strategies as st
 from sta_core.credentials import holds_credentials, redacted
 from sta_core.errors import StaError
 from sta_core.settings.loading import load_settings
-from sta_core.store import faults, files, runs
+from sta_core.store import catalog, faults, files, runs
 from sta_core.store.faults import Outage, with_retries
 from sta_core.store.ledger import Ledger
 from sta_core.store.schemas import LEDGER, ZONES
-from sta_core.store.weights import latest
 from tests.helpers import dump
 from tests.s3 import SECRET, environment_for
 
@@ -65,7 +63,7 @@ def test_a_user_s_edited_copy_is_not_taken_for_damaged(tmp_path):
 @pytest.fixture
 def pauses(monkeypatch):
     taken = []
-    monkeypatch.setattr(faults, "time", type("Clock", (), {"sleep": taken.append}))
+    monkeypatch.setattr(faults._RETRYING, "sleep", taken.append)
     return taken
 
 
@@ -108,7 +106,7 @@ def test_server_errors_and_dropped_connections_are_waited_out(scripted, pauses):
 
 
 def test_a_refusal_is_not_tried_again_nor_taken_for_absence(scripted, pauses):
-    scripted += [403] * 2
+    scripted += [403] * 3  # s3fs asks for the object, and then for a listing.
     with pytest.raises(StaError, match="Cannot read s3://bucket/file: Forbidden"):
         files.exists("s3://bucket/file")
     assert (len(scripted), pauses) == (1, [])
@@ -118,7 +116,7 @@ def test_an_outage_is_waited_for_once_however_deep_it_is_met(scripted, pauses):
     scripted += [503] * 100
     with pytest.raises(Outage, match="s3://bucket/file"):
         with_retries(lambda: files.read_bytes("s3://bucket/file"))
-    assert len(pauses) == len(faults.BACK_OFF)
+    assert len(pauses) == faults.TRIES - 1
 
 
 def test_a_full_disk_is_permanent(pauses):
@@ -160,16 +158,21 @@ def test_secrets_of_the_environment_are_blotted_out(monkeypatch):
     )
 
 
+def latest(store):
+    return catalog.find(store, "database", "latest")
+
+
 def test_newer_pointers_records_and_ledgers_are_refused(tmp_path):
-    dump(tmp_path / "latest.json", {"version": 2, "file": "a"})
+    dump(tmp_path / "database/latest.json", {"version": 2, "file": "a"})
     dump(tmp_path / "runs/a.json", {"version": 2})
     dataclasses.replace(LEDGER, version=2).write(f"{tmp_path}/ledger.parquet", LEDGER.frame())
-    for read in (latest, runs.read_records, lambda s: Ledger(s).sound([f"{s}/zones/a.parquet"])):
+    dump(tmp_path / "metrics/a.json", {})
+    for read in (latest, runs.read_records, lambda s: Ledger(s).survey([f"{s}/metrics/a.json"])):
         with pytest.raises(StaError, match="format version 2"):
             read(str(tmp_path))
 
 
 def test_a_pointer_cannot_lead_out_of_its_folder(tmp_path):
-    (tmp_path / "latest.json").write_text(json.dumps({"version": 1, "file": "../../elsewhere"}))
+    dump(tmp_path / "database/latest.json", {"version": 1, "file": "../../elsewhere"})
     with pytest.raises(StaError, match="a file beside it"):
         latest(str(tmp_path))

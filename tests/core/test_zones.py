@@ -8,8 +8,8 @@ from sta_core.settings.pipeline import ZoneSettings
 from sta_core.world.script import TURN_FRAMES, write_script
 from sta_core.zones.grouping import group_by, group_frames
 from sta_core.zones.pairs import FramePairs
+from sta_flows.rebuild import zone_frames
 from sta_tasks.workspace import Workspace
-from sta_tasks.zones import zone_frames
 from tests.helpers import TINY
 
 
@@ -80,7 +80,7 @@ def test_a_perfect_judge_gives_the_true_places(visits):
 
 def test_pairs_labelled_from_footage_match_the_world(tiny_demo):
     settings, manifest = load_settings(*TINY), Manifest.load(tiny_demo.manifest)
-    space = Workspace(str(tiny_demo.store), tiny_demo.manifest, manifest, settings)
+    space = Workspace(str(tiny_demo.store), settings, manifest=manifest)
     scripts = [write_script(0, "train", number, settings.world.visits) for number in range(2)]
     place = {
         (script.video, frame): visit.place.name

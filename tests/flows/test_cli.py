@@ -1,8 +1,10 @@
 """The commands as users run them: their own process, and a real Dask cluster."""
 
 import json
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import psutil
 
@@ -11,11 +13,13 @@ from tests.processes import processes_in, sta
 
 
 def test_the_demo_runs_on_dask_and_cleans_up(tmp_path):
-    first = sta("demo", TINY[1], "--json", cwd=tmp_path)
+    first = sta("demo", TINY[1], "workers=2", "--json", cwd=tmp_path)
     assert first.returncode == 0, first.stderr
     assert "Traceback" not in first.stderr
     result = json.loads(first.stdout)
     assert computed(result) == set(result["stages"])
+    with closing(sqlite3.connect(tmp_path / "prefect/prefect.db")) as prefect:
+        assert prefect.execute("SELECT state_name FROM flow_run").fetchall() == [("Completed",)]
     assert psutil.wait_procs(processes_in(tmp_path), timeout=10)[1] == []
 
     second = sta("demo", TINY[1], cwd=tmp_path)

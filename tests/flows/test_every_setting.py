@@ -92,6 +92,7 @@ CHANGES = {
     "fusion.regressor.*": Change(given=("fusion.ttc_source=regressor",)),
     "tune.fixed": Change("[fusion.decoding]"),
     "submission.version": Change("2.0"),
+    "weights.name": Change("mine"),
     "weights.staformer": Change("{other_weights[staformer]}"),
     "weights.ensemble": Change("[{other_weights[staformer]}]"),
     "weights.verify_samples": Change("1", ("weights.verify_samples=2",)),
@@ -440,7 +441,7 @@ def outputs_of(flows, folder, layers, inputs):
             case "tune on the demo":
                 result = run("tune", demo_manifest)
             case "train":
-                result = run("train", model="all")
+                result = run("train", model="all", name="mine")
             case "train staformer":
                 with other_machine(store, layers, inputs):
                     result = run("train", model="staformer")
@@ -448,6 +449,8 @@ def outputs_of(flows, folder, layers, inputs):
                 continue  # `train all` then makes no forecaster.
             case "rebuild" if not load_settings(*BASE, *layers).fusion.affordances:
                 continue
+            case "rebuild":
+                result = run("rebuild", name="mine")
             case "run on a growing folder":
                 result = run("run", inputs.growing_folder)
             case "submit":

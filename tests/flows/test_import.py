@@ -99,7 +99,6 @@ def test_other_class_counts_are_refused(few, tmp_path):
 
 
 def test_verify_finds_how_the_checkpoint_was_really_run(authors, few, tmp_path, monkeypatch):
-    monkeypatch.setattr("sta_tasks.candidates.FEWEST_JOBS", 1)  # Several shards a job.
     secret = ("staformer.quirks.raw_stills=false", "staformer.quirks.scrambled_pooling=false")
     api.import_weights("staformer", authors.staformer, *SMALL, *secret, store=tmp_path / "truth")
     run = inline("run", tmp_path / "truth", manifest=few, base=("released", "paper", STRETCH))

@@ -77,6 +77,7 @@ def hub(tmp_path):
         state.url = f"http://127.0.0.1:{server.server_port}"
         state.variables = {"HF_ENDPOINT": state.url, "HF_HUB_CACHE": str(tmp_path / "cache")}
         state.variables |= {"HF_HOME": str(tmp_path / "home"), "HF_HUB_DISABLE_TELEMETRY": "1"}
+        state.variables["HF_HUB_ETAG_TIMEOUT"] = "10"
         yield state
         server.shutdown()
 

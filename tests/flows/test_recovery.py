@@ -14,9 +14,10 @@ from sta_core.datasets.folder import ingest_videos
 from sta_core.datasets.manifest import Manifest
 from sta_core.errors import DiskFull, SharedFault, StaError
 from sta_core.evaluation import check
+from sta_core.staformer import writing
 from sta_core.store.schemas import PREDICTIONS
 from sta_flows import printing
-from sta_tasks import candidates, frames
+from sta_tasks import frames
 from tests.helpers import computed, inline, predictions_of
 
 PER_VIDEO = ("candidates", "embeddings", "priors", "hands", "hotspots", "fusion")
@@ -70,9 +71,7 @@ def test_an_incomplete_submission_is_valid_and_says_what_it_lacks(library):
 @pytest.mark.parametrize(
     "error", [NameError("a bug"), MemoryError(), StaError("the store is odd"), DiskFull("no space")]
 )
-@pytest.mark.parametrize(
-    ("module", "work"), [(frames, "extract"), (candidates, "write_candidates")]
-)
+@pytest.mark.parametrize(("module", "work"), [(frames, "extract"), (writing, "write_candidates")])
 def test_only_a_video_s_own_fault_skips_it(library, monkeypatch, module, work, error):
     original, calls = getattr(module, work), []
 

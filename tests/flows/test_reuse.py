@@ -1,6 +1,7 @@
 """What runs again, and what does not."""
 
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,9 +16,9 @@ from sta_core.datasets.manifest import Manifest
 from sta_core.errors import StaError
 from sta_core.evaluation import check, evaluate
 from sta_core.fusion.external import read_external
-from sta_tasks.fusion import ShardSource
-from sta_tasks.jobs import Runner
-from tests.helpers import computed, dump, inline, predictions_of
+from sta_flows.commands import perform, request_for
+from sta_tasks.candidates import Candidates
+from tests.helpers import TINY, computed, dump, inline, predictions_of
 
 AFTER_FUSION = {"fusion", "predictions", "metrics", "submission", "report"}
 
@@ -157,10 +158,8 @@ def test_an_ensemble_with_flips_reuses_its_members(tiny_demo, store):
 def test_four_variants_read_the_candidates_once_and_answer_as_each_would_alone(
     tiny_demo, store, monkeypatch
 ):
-    read, reads = ShardSource.read_candidates, []
-    monkeypatch.setattr(
-        ShardSource, "read_candidates", lambda own: reads.append(own.candidates) or read(own)
-    )
+    read, reads = Candidates.read, []
+    monkeypatch.setattr(Candidates, "read", lambda own: reads.append(own.url) or read(own))
 
     def metrics(*settings):
         for folder in ("fusion", "predictions", "metrics"):
@@ -173,17 +172,14 @@ def test_four_variants_read_the_candidates_once_and_answer_as_each_would_alone(
     assert metrics("fusion.affordances=false")["fused"] == together["hotspots"]
 
 
-@pytest.mark.parametrize(("most", "elsewhere"), [(10**6, []), (1, ["fusion"])])
-def test_only_many_samples_start_workers_to_be_fused(
-    tiny_demo, store, monkeypatch, most, elsewhere
-):
-    sent, distribute = [], Runner.distribute
-    monkeypatch.setattr("sta_flows.scoring.HOME_SAMPLES", most)
-    monkeypatch.setattr(
-        Runner, "distribute", lambda own, *work: sent.append(work[0]) or distribute(own, *work)
-    )
-    result = inline("run", store, "fusion.nms_iou=0.3", manifest=tiny_demo.manifest)
-    assert (computed(result), sent) == (AFTER_FUSION, elsewhere)
+@pytest.mark.parametrize(("settings", "is_worth_it"), [((), False), (("workers=1",), True)])
+def test_a_small_job_starts_no_workers_unless_it_is_asked_to(library, settings, is_worth_it):
+    def start(_):
+        raise StaError("workers were started")
+
+    request = request_for("run", library.store, [*TINY, *settings], library.manifest)
+    with pytest.raises(StaError, match="were started") if is_worth_it else nullcontext():
+        assert "fusion" in computed(perform(request, start))
 
 
 def test_a_filtered_database_is_not_taken_for_its_original(library, tmp_path):

@@ -9,7 +9,7 @@ from tests.processes import environment_for
 
 URL = "http://127.0.0.1:9/api"
 ASKING = (
-    "import sys; from sta_flows.runtime import has_prefect_server as has; "
+    "import sys; from sta_tasks.engine.tracking import has_server as has; "
     "print(has(), 'prefect' in sys.modules)"
 )
 PROFILE = f'active = "own"\n[profiles.own]\nPREFECT_API_URL = "{URL}"'
@@ -19,7 +19,7 @@ PROFILE = f'active = "own"\n[profiles.own]\nPREFECT_API_URL = "{URL}"'
     ("name", "text", "expected"),
     [
         ("notes.txt", URL, "False False"),
-        ("pyproject.toml", '[project]\ndependencies = ["prefect"]', "False False"),
+        ("pyproject.toml", '[project]\ndependencies = ["numpy"]', "False False"),
         ("pyproject.toml", f'[tool]\nprefect.api.url = "{URL}"', "True True"),
         ("prefect.toml", f'api.url = "{URL}"', "True True"),
         ("prefect/profiles.toml", PROFILE, "True True"),

@@ -82,8 +82,7 @@ def test_a_killed_run_resumes_and_ends_where_an_unbroken_one_does(
 
 
 def test_two_processes_learn_what_one_that_accumulates_does(tiny_demo, unbroken, with_frames):
-    url = train(with_frames, tiny_demo.manifest, *VALIDATED, "train.staformer.processes=2")
-    assert Path(url["staformer"]).name == unbroken[1].name
+    train(with_frames, tiny_demo.manifest, *VALIDATED, "train.staformer.processes=2")
     assert_learned_the_same(with_frames, unbroken[2])
 
 
@@ -161,7 +160,8 @@ def test_a_final_entry_learns_from_val_too_and_says_so(tiny_demo, store, tmp_pat
 
     assert not (checkpoints / "best.safetensors").exists()
     assert {name.split("-")[2] for name in pl.read_parquet(database)["video"]} == {"train", "val"}
-    assert (entry["split"], entry["trained_on"]) == ("test", {})
+    # The test video is the val video under another name.
+    assert (entry["split"], entry["trained_on"]) == ("test", scored["trained_on"])
     assert check(entry["outputs"]["zip"], annotations) == []
     assert scored["trained_on"] == {"staformer": 1, "database": 1}
     assert "not held out" in printing.flow(scored)

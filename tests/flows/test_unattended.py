@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from functools import partial
 
 import httpx
+import polars as pl
 import psutil
 import pytest
 import s3fs
@@ -116,7 +117,15 @@ def test_kills_and_an_outage_lose_only_what_was_in_flight(tiny_demo, tmp_path, b
 
 
 def test_ctrl_c_leaves_no_process_behind(library, tmp_path):
-    arguments = ("run", *TINY, "--manifest", library.manifest, "--store", library.store)
+    arguments = (
+        "run",
+        *TINY,
+        "workers=2",
+        "--manifest",
+        library.manifest,
+        "--store",
+        library.store,
+    )
     with started("sta", *arguments, cwd=(cwd := tmp_path / "cwd")) as driver:
         eventually(lambda: list(library.store.glob("frames/*.parquet")), 0.02)
         os.killpg(driver.pid, signal.SIGINT)
@@ -185,7 +194,7 @@ def ask_prefect(url, path, **body):
 def test_a_worker_s_failure_reaches_the_user_and_prefect_in_words(library, tmp_path, prefect_api):
     (library.videos / "v1.mp4").write_bytes(b"half a download")
     options = ("--manifest", library.manifest, "--store", library.store, "--json")
-    failed = sta("submit", *TINY, "device=cpu", *options, cwd=tmp_path, PREFECT_API_URL=prefect_api)
+    failed = sta("submit", *TINY, "workers=1", *options, cwd=tmp_path, PREFECT_API_URL=prefect_api)
     assert (failed.returncode, "Traceback" in failed.stderr) == (1, False), failed.stderr
     answer = json.loads(failed.stdout)
     assert (answer["stages"]["frames"]["failed"], answer["stages"]["fusion"]["computed"]) == (4, 2)
@@ -240,10 +249,18 @@ def test_a_schedule_fires_and_takes_only_the_new_video(library, tiny_demo, tmp_p
     with started(
         "sta", "serve", *arguments, "--cron", "* * * * * */10", cwd=tmp_path, **variables
     ) as server:
+        eventually(lambda: (library.store / "database/schedule-default.json").exists())
+        trial = ("train.staformer.epochs=1",)
+        inline("train", library.store, *trial, manifest=tiny_demo.manifest, model="staformer")
         run = eventually(ended, 1)[0]
         deployments = ask("deployments/filter")
     assert (run["state_type"], run["auto_scheduled"]) == ("COMPLETED", True), server.log.read_text()
-    stages = api.status(library.store)["runs"][::-1][1]["stages"]
+    records = api.status(library.store, 100)["runs"][::-1]
+    record = next(r for r in records if r["settings"]["rescan"] and r["state"] == "done")
+    stages = record["stages"]
+    assert record["weights"] == records[0]["weights"]
+    newest = pl.read_parquet(library.store / "schedules/default/predictions.parquet")
+    assert set(newest["video"]) == {"v0", "v1", "v2", "v3"}
     assert (stages["candidates"]["computed"], stages["candidates"]["reused"]) == (1, 3)
 
     own = {"flow_runs": {"id": {"any_": [run["id"]]}}}
@@ -259,7 +276,7 @@ def test_a_schedule_fires_and_takes_only_the_new_video(library, tiny_demo, tmp_p
         each["entrypoint"]: (len(each["schedules"]), set(each["parameters"]))
         for each in deployments
     }
-    assert len(served) == 3
+    assert len(served) == 4
     assert served == {
         d["entrypoint"]: (len(d.get("schedules", ())), set(d["parameters"])) for d in listed
     }

@@ -3,17 +3,18 @@
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import polars as pl
 import pytest
 
 from sta_core.errors import StaError
-from sta_core.store import runs
+from sta_core.store import files, runs
 from sta_core.store.keys import content_identity, key_in
 from sta_flows import api, printing
-from sta_flows.commands import perform, request_for
-from sta_tasks.jobs import Runner
+from sta_tasks.engine.progress import Progress
 from tests.helpers import TINY, computed, inline
 from tests.processes import sta
 
@@ -22,16 +23,23 @@ def files_in(store):
     return {str(path.relative_to(store)) for path in store.rglob("*") if path.is_file()}
 
 
+@contextmanager
+def interrupting(at, action):
+    """Runs do `action` as stage `at` starts its work."""
+    started = Progress.started
+
+    def acting(progress, name):
+        started(progress, name)
+        if name == at:
+            action(progress)
+
+    with patch.object(Progress, "started", acting):
+        yield
+
+
 def interrupted(library, at, action):
-    """A run that does `action` as stage `at` starts its work."""
-
-    class Interrupted(Runner):
-        def execute(self, stage, jobs, place):
-            if stage == at:
-                action(self)
-            return super().execute(stage, jobs, place)
-
-    return perform(request_for("run", library.store, TINY, library.manifest), Interrupted())
+    with interrupting(at, action):
+        return library.run()
 
 
 def test_a_record_says_what_a_run_rested_on_and_how_it_went(library):
@@ -107,20 +115,16 @@ def test_gc_keeps_what_built_each_database_and_what_a_failed_run_finished(tiny_d
         inline("rebuild", store, f"zones.join={join}", **options)
     inline("rebuild", store, **options)
     inline("run", store, "hotspots.points=3", **options)
-    request = request_for("run", store, [*TINY, "hotspots.points=4"], tiny_demo.manifest)
 
-    class Stopped(Runner):
-        def run(self, stage, jobs, place="worker"):
-            if stage == "fusion":
-                raise KeyboardInterrupt
-            super().run(stage, jobs, place)
+    def stop(_):
+        raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt):
-        perform(request, Stopped())
+    with interrupting("fusion", stop), pytest.raises(KeyboardInterrupt):
+        inline("run", store, "hotspots.points=4", **options)
     assert api.status(store, 1)["runs"][0]["state"] == "stopped"
     api.gc(store, keep=1, delete=True)
     assert computed(inline("run", store, "hotspots.points=3", **options)) == set()
-    assert "hotspots" not in computed(perform(request, Runner()))
+    assert "hotspots" not in computed(inline("run", store, "hotspots.points=4", **options))
     assert computed(inline("rebuild", store, "zones.join=0.8", **options)) == set()
 
 
@@ -154,6 +158,51 @@ def test_a_run_waits_for_gc(library, monkeypatch):
         collecting.end(None)
     assert not had_started
     assert "frames" in computed(waiting.result())
+
+
+def test_gc_keeps_the_newest_run_whatever_the_clocks_said(library):
+    ahead = library.run("hotspots.points=3")["run"]
+    newest = library.run()["run"]
+    record = (path := library.store / f"runs/{ahead}.json").read_text().replace(ahead[:4], "2999")
+    path.rename(path := path.with_name(f"2999{path.name[4:]}")).write_text(record)
+    assert api.gc(library.store, keep=1, delete=True)["kept_runs"] == [newest]
+    assert api.status(library.store, 1)["runs"][0]["id"] == newest
+    assert computed(library.run()) == set()
+
+
+def test_gc_keeps_a_named_run_and_clears_what_killed_writers_left(library):
+    inline("run", library.store, "hotspots.points=3", manifest=library.manifest, name="paper")
+    library.run()
+    folders = (
+        "",
+        "weights/staformer/",
+        "database/",
+        "training/staformer/abc/",
+        "runs/",
+        "running/",
+    )
+    left = {f"{folder}.{'a' * 32}.partial" for folder in folders}
+    for name in left:
+        (library.store / name).parent.mkdir(parents=True, exist_ok=True)
+        (library.store / name).write_text("half")
+    before = files_in(library.store)
+    api.gc(library.store, keep=1, delete=True)
+    assert before - files_in(library.store) == left
+
+
+def test_gc_drops_unfinished_uploads_under_its_own_store_only(library, bucket):
+    files.copy(
+        str(library.store / f"runs/{library.run()['run']}.json"), f"{bucket}/store/runs/a.json"
+    )
+    s3, path = files.locate(bucket)
+    name, prefix, _ = s3.split_path(path)
+    for folder in ("store", "store-of-others"):
+        s3.call_s3(
+            "create_multipart_upload", Bucket=name, Key=f"{prefix}/{folder}/frames/a.parquet"
+        )
+    api.gc(f"{bucket}/store", delete=True)
+    left = s3.call_s3("list_multipart_uploads", Bucket=name, Prefix=prefix)["Uploads"]
+    assert [upload["Key"].split("/")[-3] for upload in left] == ["store-of-others"]
 
 
 def test_gc_refuses_a_folder_that_is_no_store(tmp_path):

@@ -21,11 +21,8 @@ from sta_core.scenes import encoders
 from sta_core.scenes.encoders import load_clap, load_dual_encoder
 from sta_core.scenes.scene import Scene
 from sta_core.scenes.tables import TRUTH
-from sta_core.settings.scenes import FieldSettings
-from sta_core.store.weights import read_weights
-from sta_core.training.checkpoints import restore
 from sta_flows import api, scene
-from sta_flows.cli import app
+from sta_flows.cli import application
 from sta_tasks import scene_field
 from tests import released
 from tests.helpers import computed, dump
@@ -42,7 +39,7 @@ def room(tmp_path_factory):
     settings = [*room_settings(), *settings]
 
     def build(out, *more, video=video):
-        return scene.build(video, *settings, *more, out=out)
+        return scene.build(video, *settings, *more, out=out, store=folder / "store")
 
     with stand_ins(footage):
         result = build(out := folder / "scene")
@@ -58,7 +55,7 @@ def held_out_of(url):
 
 def test_held_out_frames_are_rendered_well_and_the_streams_separate(room):
     (url,), held_out = map(str, room.out.glob("field/*")), held_out_of(room.out)
-    field = restore(scene_field._empty_field(url), read_weights(url, "field", FieldSettings))
+    field = scene_field.load_field(url)
     found = quality(room.footage, field.eval(), held_out)
     assert len(held_out) == room.result["test_frames"] == 12
     assert found["psnr"] > 25
@@ -134,10 +131,10 @@ def test_without_poses_or_sound_the_command_says_so(room, tmp_path, sound, lack)
     write_film(video := tmp_path / "mute.mkv", room.footage.frames, 10, sound)
     room.build(out := tmp_path / "s", *BRIEF, *UNTESTED, "scene.poses.source=none", video=video)
     words = ["scene", "search", str(out), "ball", "--sound", "hum", "--out", f"{tmp_path}/a.png"]
-    said = CliRunner().invoke(app, words).stdout
+    said = CliRunner().invoke(application(words), words).stdout
     assert "No 3D" in said
     assert lack in said
-    hit = json.loads(CliRunner().invoke(app, [*words, "--json"]).stdout)["hits"][0]
+    hit = json.loads(CliRunner().invoke(application(words), [*words, "--json"]).stdout)["hits"][0]
     x, y, width, height = cv2.boundingRect(np.uint8(room.footage.things[hit["frame"]] == BALL))
     assert hit["box"] == pytest.approx([x, y, x + width, y + height], abs=1)
     assert (hit["point"], hit["audio"]) == (None, None)

@@ -46,7 +46,7 @@ def test_no_track_and_a_silent_one_are_told_apart_from_a_quiet_one(tmp_path):
 @needs_shared
 def test_a_real_stereo_track_is_mixed_down_in_place():
     with av.open(url := str(SHARED / "data/wide-with-audio.mp4")) as container:
-        rate = container.streams.audio[0].rate
+        rate = container.streams.audio[0].cctx.rate
         whole = np.hstack([frame.to_ndarray() for frame in container.decode(audio=0)]).mean(0)
     (window,) = windows(url, np.array([2.25]), 2.5, rate)
     assert np.corrcoef(window, whole[rate:][: len(window)])[0, 1] > 0.999

@@ -4,7 +4,7 @@ import logging
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from sta_core import limits
 from sta_core.affordances.database import Database, read_database
@@ -26,9 +26,9 @@ from sta_core.settings.models import (
     StaformerSettings,
 )
 from sta_core.settings.pipeline import Settings
-from sta_core.store import files
+from sta_core.store import catalog, files
 from sta_core.store.keys import whole_digest
-from sta_core.store.weights import Weights, latest, pretrained, read_weights
+from sta_core.store.weights import Weights, pretrained, read_weights
 from sta_core.video.extracted import is_extracted
 from sta_core.video.shards import Shard
 from sta_core.video.views import View
@@ -75,86 +75,68 @@ def check_resolution(space: Workspace, shards: list[Shard], model: StaformerSett
         log.warning(
             "%d videos' extracted frames are enlarged for STAformer, which costs accuracy", count
         )
-    cure = "Ingest the original, or set frames.upscale=true, which costs accuracy."
+    hint = "Ingest the original, or set frames.upscale=true, which costs accuracy."
     raise_bad_videos(
         f"These reduced copies are smaller than STAformer's still of {model.still_size} pixels",
-        {video: f"{size}, too small. {cure}" for video, size in small.items()},
+        {video: f"{size}, too small. {hint}" for video, size in small.items()},
     )
-
-
-def find_staformer(space: Workspace) -> Weights[StaformerSettings]:
-    way_round = ", or `sta import staformer FILE`"
-    weights = _trained(space, "staformer", "staformer", StaformerSettings, way_round)
-    check_classes(space, weights)
-    return weights
 
 
 def find_ensemble(space: Workspace) -> list[Weights[StaformerSettings]]:
     """The main STAformer, and then the others. Only their classes must agree."""
-    members = [find_staformer(space)]
-    for url in space.settings.weights.ensemble:
-        weights = read_weights(files.absolute(url), "staformer", StaformerSettings)
-        members.append(space.used.model(f"staformer {len(members) + 1}", weights))
-        if difference := members[0].classes.difference(members[-1].classes):
-            raise StaError(f"{url} has other classes than {members[0].location}: {difference}")
+    way_round = ", or `sta import staformer FILE`"
+    members = [main := _trained(space, "staformer", "staformer", StaformerSettings, way_round)]
+    check_classes(space, main)
+    for choice in space.settings.weights.ensemble:
+        url = _find(space, "staformer", choice, "`sta list`")
+        members.append(read_weights(url, "staformer", StaformerSettings))
+        if difference := main.classes.difference(members[-1].classes):
+            raise StaError(f"{url} has other classes than {main.location}: {difference}")
     return members
 
 
 def check_classes(space: Workspace, weights: Weights[StaformerSettings]) -> None:
     if space.manifest.classes:
         subject = f"The classes of {weights.location} and of the manifest"
-        _agree(weights.classes, space.manifest.classes, subject, space.command("train staformer"))
+        _check_classes(
+            weights.classes, space.manifest.classes, subject, space.command("train staformer")
+        )
 
 
 def find_egovlp(space: Workspace, way_round: str) -> Weights[EgoVlpSettings]:
-    url = _chosen(space.settings.weights.egovlp, f"{space.store}/weights/{EGOVLP}")
-    if not (url and files.exists(url)):
-        cure = shlex.join(["sta", "import", EGOVLP, "EgoVLPv2.pth", "--store", space.store])
-        raise StaError(
-            f"There are no EgoVLPv2 weights at {url or space.store}. Run `{cure}`, or {way_round}."
-        )
-    return space.used.model(EGOVLP, read_weights(url, EGOVLP, EgoVlpSettings))
+    hint = shlex.join(["sta", "import", EGOVLP, "EgoVLPv2.pth", "--store", space.store])
+    url = _find(space, EGOVLP, space.settings.weights.egovlp, f"`{hint}`, or {way_round}")
+    return read_weights(url, EGOVLP, EgoVlpSettings)
 
 
-class Start(NamedTuple):
-    """What STAformer's training starts from. `digests` identify all of those weights."""
-
-    settings: StaformerSettings
-    digests: list[str]
-    checkpoint: Weights[StaformerSettings] | None = None
-    egovlp: Weights[EgoVlpSettings] | None = None
-    hub_models: tuple[str, ...] = ()
-
-
-def find_start(space: Workspace) -> Start:
-    if chosen := space.settings.train.staformer.start:
-        return _start_from_checkpoint(space, chosen)
+def find_start(space: Workspace) -> tuple[StaformerSettings, tuple[Weights[Any], ...]]:
+    """The settings that STAformer trains with, and all the weights that it starts from."""
+    if choice := space.settings.train.staformer.start:
+        # Its own settings hold, but for those that the user states.
+        url = _find(space, "staformer", choice, "`sta list` to see the weights to start from")
+        start = replace(read_weights(url, "staformer", StaformerSettings), role="start")
+        settings = load_settings(*space.layers, base=Settings(staformer=start.settings)).staformer
+        for name in ("image_encoder", "video_encoder"):
+            if (asked := getattr(settings, name)) != (held := getattr(start.settings, name)):
+                raise StaError(
+                    f"staformer.{name} is {asked}, but {url} holds {held}. Leave one out."
+                )
+        return settings, (start,)
     settings = space.settings.staformer
-    found = [pretrained(name, None) for name in settings.hub_models]
-    digests, pins = [each.digest for each in found], tuple(each.location for each in found)
+    starts = tuple(pretrained(name, None) for name in settings.hub_models)
     if settings.video_encoder != EGOVLP:
-        return Start(settings, digests, hub_models=pins)
+        return settings, starts
     egovlp = find_egovlp(space, "choose another staformer.video_encoder")
     settings = replace(settings, video_tower=egovlp.settings.tower)
-    _honour(space, "staformer", settings, egovlp.location, "with staformer.video_encoder=small")
-    return Start(settings, [*digests, egovlp.digest], egovlp=egovlp, hub_models=pins)
-
-
-def _start_from_checkpoint(space: Workspace, chosen: str) -> Start:
-    """Its own settings hold, but for those that the user states."""
-    if not files.exists(url := files.absolute(chosen)):
-        raise StaError(f"There are no weights to start from at {url}")
-    weights = space.used.model("start", read_weights(url, "staformer", StaformerSettings))
-    settings = load_settings(*space.layers, base=Settings(staformer=weights.settings)).staformer
-    for name in ("image_encoder", "video_encoder"):
-        if (asked := getattr(settings, name)) != (held := getattr(weights.settings, name)):
-            raise StaError(f"staformer.{name} is {asked}, but {url} holds {held}. Leave one out.")
-    return Start(settings, [weights.digest], weights)
+    _check_stated(
+        space, "staformer", settings, egovlp.location, "with staformer.video_encoder=small"
+    )
+    return settings, (*starts, egovlp)
 
 
 def find_siamese(space: Workspace) -> Weights[SiameseSettings]:
     if (settings := space.settings.siamese).head == "cosine":
-        return space.used.model("zones", pretrained(settings.trunk, settings))
+        return pretrained(settings.trunk, settings, "zones")
     way_round = ", or `sta import zones FILE`, or set siamese.head=cosine"
     return _trained(space, "zones", "siamese", SiameseSettings, way_round)
 
@@ -165,54 +147,47 @@ def find_encoder(space: Workspace) -> Weights[EncoderSettings]:
     if settings.model == EGOVLP:
         egovlp = find_egovlp(space, "choose another encoder.model")
         model_folder(EGOVLP_TOKENIZER, SMALL_FILES)
-        return Weights(egovlp.location, egovlp.digest, settings)
-    return space.used.model("encoder", pretrained(settings.model, settings))
+        return Weights(egovlp.location, egovlp.digest, settings, EGOVLP)
+    return pretrained(settings.model, settings, "encoder")
 
 
 def find_detector(space: Workspace) -> Weights[DetectorSettings]:
     if table := space.settings.hotspots.detections:
         url, sized = files.absolute(table), replace(space.settings.detector, model=IMPORTED)
-        return space.used.model("hands", Weights(url, whole_digest(url, limits.TABLE_BYTES), sized))
+        return Weights(url, whole_digest(url, limits.TABLE_BYTES), sized, "hands")
     if (settings := space.settings.detector).model == TRAINED:
         return _trained(space, "hands", "detector", DetectorSettings)
-    return space.used.model("hands", pretrained(settings.model, settings))
+    return pretrained(settings.model, settings, "hands")
 
 
-def detector_name(detector: Weights[DetectorSettings]) -> str:
+def detector_names(detector: Weights[DetectorSettings]) -> tuple[str, ...]:
     """Tables of detections count as one detector: each split may have its own."""
-    return IMPORTED if detector.settings.model == IMPORTED else detector.identity
+    return (IMPORTED,) if detector.settings.model == IMPORTED else detector.identities
 
 
 def find_memory(space: Workspace) -> tuple[Database, Weights[EncoderSettings]]:
     """The database, and the encoder that queries it."""
-    cure = f"{space.command('rebuild')}, or set fusion.affordances=false"
-    url = _chosen(space.settings.affordances.database, f"{space.store}/database")
-    if not (url and files.exists(url)):
-        raise StaError(f"There is no affordance database at {url or space.store}. Run {cure}.")
+    hint = f"{space.command('rebuild')}, or set fusion.affordances=false"
+    url = _find(space, catalog.DATABASE, space.settings.affordances.database, hint)
     database, encoder = read_database(url), find_encoder(space)
     if space.manifest.classes:
-        _agree(
-            database.classes,
-            space.manifest.classes,
-            "The database's and the manifest's classes",
-            cure,
-        )
+        subject = "The database's and the manifest's classes"
+        _check_classes(database.classes, space.manifest.classes, subject, hint)
     if database.grouping:
-        _honour(space, "zones", database.grouping, url, cure)
-    if database.encoder_identity != encoder.identity:
+        _check_stated(space, "zones", database.grouping, url, hint)
+    if database.encoder_identity not in encoder.identities:
         raise StaError(
             f"The database was built with one encoder ({database.encoder_name}), and this run's "
             f"({encoder.settings.model}) differs in weights or settings. "
-            f"Use the same, or run {cure}."
+            f"Use the same, or run {hint}."
         )
-    space.used.database = {"location": url, "key": database.key}
     return database, encoder
 
 
 def check_memory_fits(space: Workspace, database: Database, classes: Classes) -> None:
     """An unlabelled manifest has no classes to hold both against."""
-    cure = f"{space.command('rebuild')} on the manifest that STAformer was trained on"
-    _agree(database.classes, classes, "The database's and STAformer's classes", cure)
+    hint = f"{space.command('rebuild')} on the manifest that STAformer was trained on"
+    _check_classes(database.classes, classes, "The database's and STAformer's classes", hint)
 
 
 def find_hotspot_models(
@@ -221,7 +196,7 @@ def find_hotspot_models(
     way_round = ", or set fusion.hotspots=false"
     forecaster = _trained(space, "hotspots", "forecaster", ForecasterSettings, way_round)
     detector = find_detector(space)
-    if forecaster.fed_by != detector_name(detector):
+    if forecaster.fed_by not in detector_names(detector):
         raise StaError(
             "The hotspot forecaster learned from another detector's boxes. Use the same detector "
             f"settings, or run {space.command('train hotspots')}{way_round}."
@@ -229,25 +204,29 @@ def find_hotspot_models(
     return detector, forecaster
 
 
-def _chosen(setting: str, folder: str) -> str | None:
-    return files.absolute(setting) if setting else latest(folder)
+def _find(space: Workspace, kind: str, choice: str, hint: str) -> str:
+    choice = choice or space.settings.weights.name
+    if (url := catalog.find(space.store, kind, choice)) and files.exists(url):
+        return url
+    lack = "is no affordance database" if kind == catalog.DATABASE else f"are no {kind} weights"
+    if url or choice == catalog.LATEST:
+        raise StaError(f"There {lack} at {url or space.store}. Run {hint}.")
+    key = "affordances.database" if kind == catalog.DATABASE else f"weights.{kind}"
+    hint = f"Run `sta import {kind} FILE`" if choice == catalog.RELEASED else "See `sta list`"
+    raise StaError(f"There {lack} named {choice} in {space.store}. {hint}, or set {key}=latest.")
 
 
 def _trained[S](
     space: Workspace, name: str, section: str, kind: type[S], way_round: str = ""
 ) -> Weights[S]:
-    url = _chosen(getattr(space.settings.weights, name), f"{space.store}/weights/{name}")
-    cure = space.command(f"train {name}")
-    if not (url and files.exists(url)):
-        raise StaError(
-            f"There are no {name} weights at {url or space.store}. Run {cure}{way_round}."
-        )
+    hint = space.command(f"train {name}")
+    url = _find(space, name, getattr(space.settings.weights, name), hint + way_round)
     weights = read_weights(url, name, kind)
-    _honour(space, section, weights.settings, url, cure)
-    return space.used.model(name, weights)
+    _check_stated(space, section, weights.settings, url, hint)
+    return weights
 
 
-def _honour(space: Workspace, section: str, actual: Any, url: str, cure: str) -> None:
+def _check_stated(space: Workspace, section: str, actual: Any, url: str, hint: str) -> None:
     """Weights and databases carry their own settings. One that the user stated must agree."""
     stated, wanted = stated_keys(*space.layers), getattr(space.settings, section)
     pairs = zip(describe(wanted, f"{section}."), describe(actual), strict=True)
@@ -255,10 +234,10 @@ def _honour(space: Workspace, section: str, actual: Any, url: str, cure: str) ->
         if key in stated and asked != made_with:
             raise StaError(
                 f"{key} is {asked}, but {url} was made with {made_with}. "
-                f"Leave that setting out, or run {cure}."
+                f"Leave that setting out, or run {hint}."
             )
 
 
-def _agree(one: Classes, other: Classes, subject: str, cure: str) -> None:
+def _check_classes(one: Classes, other: Classes, subject: str, hint: str) -> None:
     if difference := one.difference(other):
-        raise StaError(f"{subject} differ: {difference}. Run {cure}.")
+        raise StaError(f"{subject} differ: {difference}. Run {hint}.")
