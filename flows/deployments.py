@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from sta_core.credentials import redacted
 from sta_core.errors import StaError, invalid
+from sta_core.settings.loading import describe, load_settings
 from sta_core.store import catalog, files
 from sta_core.store.files import Url
 from sta_flows.commands import Request, Result, perform, plan, request_for
@@ -103,7 +104,11 @@ def _pin(store: str, schedule: str) -> list[str]:
 
 
 def _request(command: str, store: Url, settings: Any, manifest: Url, schedule: str) -> Request:
-    layers = ["rescan=true", f"weights.name={catalog.SCHEDULE}{schedule}", *settings]
+    """Any other name or URL in the settings holds, but `latest` means the schedule's own."""
+    own, stated = catalog.SCHEDULE + schedule, describe(load_settings(*settings))
+    selectors = ("weights.", "affordances.database")
+    pinned = [k for k, value, _ in stated if k.startswith(selectors) and value == catalog.LATEST]
+    layers = ["rescan=true", *settings, *(f"{key}={own}" for key in pinned)]
     return request_for(command, store, layers, manifest)
 
 

@@ -9,6 +9,7 @@ from sta_core.affordances.moments import describe_moments
 from sta_core.settings.models import SiameseSettings
 from sta_core.store import catalog, files
 from sta_core.store.keys import key_of
+from sta_core.store.schemas import DATABASE
 from sta_core.video.archive import Archive
 from sta_core.video.views import encoder_view, zones_view
 from sta_core.zones.grouping import frames_to_group
@@ -41,6 +42,9 @@ def rebuild(space: Workspace) -> Flow[dict[str, Any]]:
     database = space.stage(ZoneDatabase, descriptors, *about)
 
     yield from space.require_whole(descriptors, "database")
+    if DATABASE.wrote(database.url) and (edited := read_database(database.url).key) != database.key:
+        # Another tool has rewritten it in place. That copy is kept, under its own key.
+        yield partial(files.move, database.url, f"{space.store}/database/{edited}.parquet")
     yield [database]
     yield partial(_publish, space.store, database.url, encoder.identities)
     return {"zones": read_database(database.url).zones, "outputs": {"database": database.url}}
@@ -62,11 +66,15 @@ def zone_frames(space: Workspace, siamese: SiameseSettings) -> list[Archive]:
 
 def _publish(store: str, url: str, encoder: tuple[str, ...]) -> None:
     """It becomes the latest, and that of each schedule whose own was built in the same way."""
+    catalog.point(store, catalog.DATABASE, catalog.LATEST, url)
     new = read_database(url)
     for name, current in catalog.names(store, catalog.DATABASE).items():
-        if name.startswith(catalog.SCHEDULE) and files.exists(current):
+        if name.startswith(catalog.SCHEDULE) and DATABASE.wrote(current):
             old = read_database(current)
-            is_alike = (old.grouping, old.classes) == (new.grouping, new.classes)
-            if is_alike and old.encoder_identity in encoder and old.recipe in ("", new.recipe):
+            if (
+                (old.grouping, old.classes, old.recipe or new.recipe)
+                == (new.grouping, new.classes, new.recipe)
+                and old.encoder_identity in encoder
+                and set(old.provenance.recordings) <= set(new.provenance.recordings)
+            ):
                 catalog.point(store, catalog.DATABASE, name, url)
-    catalog.point(store, catalog.DATABASE, catalog.LATEST, url)

@@ -40,9 +40,9 @@ def train(space: Workspace, model: str) -> Flow[dict[str, Any]]:
     if names[1:]:
         yield frames
     for name in names:
-        unit = units.get(name) or _forecaster(
-            space.with_layers(f"weights.hands={outputs['hands']}")
-        )
+        if not (unit := units.get(name)):
+            detector = space.settings.weights.hands or outputs["hands"]
+            unit = _forecaster(space.with_layers(f"weights.hands={detector}"))
         yield [unit]
         yield partial(catalog.point, space.store, name, catalog.LATEST, unit.url)
         outputs |= {name: unit.url, f"{name}_training": unit.checkpoints()}

@@ -1,5 +1,6 @@
 """Fit fusion's settings on half of the validation videos, and score them on the other half."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from sta_core.video.shards import Shard
 from sta_flows.inference import infer
 from sta_flows.predict import scored_labels
 from sta_tasks.engine.stage import Flow
+from sta_tasks.fusion import with_only
 from sta_tasks.results import Metrics, Predictions
 from sta_tasks.tuning import Tuning
 from sta_tasks.workspace import Workspace
@@ -31,15 +33,19 @@ def tune(space: Workspace) -> Flow[dict[str, Any]]:
     def uids(places: list[int]) -> list[str]:
         return [uid for place in places for uid in shards[place].uids]
 
+    # All are built now, since a training may move `latest` during the search.
+    layers = {count: f"affordances.neighbours={count}" for count in counts}
+    by_count = {k: infer(space.with_layers(layer), "val").shards for k, layer in layers.items()}
+
     def inputs(count: int) -> tuple[Any, ...]:
-        units = infer(space.with_layers(f"affordances.neighbours={count}"), "val").shards
-        chosen = (units[place] for place in fitted)
+        chosen = (by_count[count][place] for place in fitted)
         return tuple((u.shard, u.candidates, u.refinements, u.lift) for u in chosen)
 
-    def predictions(*layers: str) -> Predictions:
-        units = infer(space.with_layers(*layers), "val").shards
+    def predictions(settings: Settings) -> Predictions:
+        units = by_count[settings.affordances.neighbours]
+        chosen = [replace(units[place], settings=settings.fusion) for place in held]
         about = uids(held), found.classes, found.trained_on, list[str]()
-        return space.stage(Predictions, tuple(units[place] for place in held), *about)
+        return space.stage(Predictions, with_only(chosen, range(len(units[0].refinements))), *about)
 
     fitted_labels, held_labels = (
         labels.filter(pl.col("uid").is_in(uids(p))) for p in (fitted, held)
@@ -52,9 +58,10 @@ def tune(space: Workspace) -> Flow[dict[str, Any]]:
         tune=own.tune,
     )
     preset = space.stage(Tuning, counts, tuple(map(inputs, counts)), fitted_labels, start)
-    before = space.stage(Metrics, predictions(), held_labels)
+    before = space.stage(Metrics, predictions(own), held_labels)
     yield [preset, before]
-    yield [after := space.stage(Metrics, predictions(preset.url), held_labels, before.predictions)]
+    tuned = space.with_layers(preset.url).settings
+    yield [after := space.stage(Metrics, predictions(tuned), held_labels, before.predictions)]
     return {
         "tuned": yaml.safe_load(files.read_bytes(preset.url)),
         "held_out": {"before": before.scores(), "after": after.scores()},

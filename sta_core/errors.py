@@ -21,11 +21,19 @@ class StaError(Exception):
         self.details: dict[str, Any] = {}
 
 
-class NotFound(StaError):
+class Unreadable(StaError):
+    """A fault of the file at `url`. If that is a stage's output, a run makes it again."""
+
+    def __init__(self, message: str, url: str = "") -> None:
+        super().__init__(message)
+        self.url = url
+
+
+class NotFound(Unreadable):
     """A file that was to be read does not exist."""
 
 
-class Damaged(StaError):
+class Damaged(Unreadable):
     """A file was reached, and its bytes are not whole."""
 
 

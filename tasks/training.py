@@ -13,7 +13,7 @@ from sta_core.encoders.hub import using_revisions
 from sta_core.fusion.priors import count_pairs
 from sta_core.provenance import Provenance
 from sta_core.settings.training import TrainingSettings, TrainSettings
-from sta_core.store import files
+from sta_core.store import files, runs
 from sta_core.store.keys import key_in
 from sta_core.store.weights import Weights
 from sta_core.video.archive import Archive
@@ -92,13 +92,17 @@ class Training(Stage):
                 alike, recipe=replace(self.recipe, micro_batch=0, processes=1), machines=1
             )
         pointer, own = f"{alike.checkpoints()}.json", self.checkpoints()
-        last = key_in(str(files.read_json(pointer))) if files.exists(pointer) else self.earlier_key
-        folders = (self.checkpoints(key) for key in (self.key, last))
-        if (source := next((f for f in folders if files.exists(f"{f}/{STATE}")), own)) != own:
+        last = files.read_json(pointer) if files.exists(pointer) else {"key": self.earlier_key}
+        source = self.checkpoints(key_in(last["key"]))
+        if (
+            not files.exists(f"{own}/{STATE}")
+            and files.exists(f"{source}/{STATE}")
+            and not runs.is_at_work(self.store, last.get("process"))
+        ):
             log.info("Taking over the interrupted training in %s", source)
             for name in sorted(files.names_in(source), key=lambda name: name == STATE):
                 files.copy(f"{source}/{name}", f"{own}/{name}")
-        files.write_json(pointer, self.key)
+        files.write_json(pointer, {"key": self.key, "process": runs.this_process()})
 
     def _fit(self) -> None:
         from sta_core.training.checkpoint_manager import CheckpointManager

@@ -67,7 +67,8 @@ class Ingest(Stage):
     @cached_property
     def manifest(self) -> str:
         # A manifest holds its videos' URLs, so a store that has moved needs a new one.
-        return keyed_url(f"{self.store}/manifests", self.world[0].root, suffix="")
+        edited = [code] if (code := code_of(Ingest)) != 1 else []
+        return keyed_url(f"{self.store}/manifests", self.world[0].root, *edited, suffix="")
 
     @cached_property
     def url(self) -> str:

@@ -48,13 +48,13 @@ def check_name(name: str) -> None:
         raise StaError(
             f"{name!r} cannot be a name. Use up to 100 letters, digits, '.', '_' and '-'"
         )
+    if name == RELEASED:
+        raise StaError(f"Only `sta import` gives the name {RELEASED}")
 
 
 def give_name(store: str, name: str, source: str, kinds: tuple[str, ...] = KINDS) -> dict[str, str]:
     """Point `name` at each of the store's files that `source` selects. Gives them by kind."""
     check_name(name)
-    if name == RELEASED:
-        raise StaError(f"Only `sta import` gives the name {RELEASED}")
     found = {kind: find(store, kind, source) or "" for kind in kinds}
     named = {
         kind: url
@@ -63,6 +63,9 @@ def give_name(store: str, name: str, source: str, kinds: tuple[str, ...] = KINDS
     }
     if record := NAME.fullmatch(source) and _run_called(store, source):
         named[RUN] = record["id"]
+        # What had the name before must not pass for part of this run.
+        for kind in () if name == LATEST or name.startswith(SCHEDULE) else found.keys() - named:
+            files.remove(f"{store}/{FOLDERS[kind]}/{name}.json")
     for kind, url in named.items():
         point(store, kind, name, url)
     return named
@@ -77,7 +80,7 @@ def names(store: str, kind: str) -> dict[str, str]:
 
 def contents(store: str) -> dict[str, list[dict[str, Any]]]:
     """Each file with the run that made it and its newest scores, and each run, with their names."""
-    records, stored = runs.read_records(store), []
+    records, stored = [r for r in runs.read_records(store) if "settings" in r], []
     for kind in KINDS:
         folder, named = f"{store}/{FOLDERS[kind]}", names(store, kind)
         for file in sorted(name for name in files.names_in(folder) if name.endswith(SUFFIXES)):

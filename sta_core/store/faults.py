@@ -39,7 +39,7 @@ def explained(verb: str, url: str) -> Iterator[None]:
         if not _is_storage_error(error):
             raise
         if isinstance(error, FileNotFoundError) and verb == "read":
-            raise NotFound(f"{url} does not exist") from error
+            raise NotFound(f"{url} does not exist", url) from error
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise StaError(f"Cannot {verb} {url}: {cause}") from error
 

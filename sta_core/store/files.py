@@ -266,7 +266,7 @@ def read_json(url: str, parse: Callable[[bytes], Any] = orjson.loads) -> Any:
     try:
         return parse(data)
     except ValueError as error:
-        raise Damaged(f"{url} is not valid UTF-8 JSON: {error}") from error
+        raise Damaged(f"{url} is not valid UTF-8 JSON: {error}", url) from error
 
 
 def write_json(url: str, value: Any) -> None:

@@ -14,6 +14,10 @@ from sta_core.store.runs import Record
 from sta_core.store.schemas import INVENTORY
 
 PARTIAL = re.compile(r"\.[0-9a-f]{32}\.partial")
+OTHER_FOLDERS = (
+    *("weights", "database", "training", "presets", "runs", "schedules"),
+    *("world", "manifests", "probes"),
+)
 
 
 def collect(store: str, derived: Mapping[str, set[str]], keep: int, delete: bool) -> dict[str, Any]:
@@ -56,7 +60,7 @@ def _survey(store: str, derived: Mapping[str, set[str]], keep: int) -> dict[str,
     # Killed writers leave partial files in the other folders too.
     others = {
         f"{folder}/{path}".rpartition("/")[0]
-        for folder in ("weights", "database", "training", "presets", "runs", "schedules", "world")
+        for folder in OTHER_FOLDERS
         for path in files.files_under(f"{store}/{folder}", lambda n: bool(PARTIAL.fullmatch(n)))
     }
     folders = (*suffixes, *sorted(others), "", "running")

@@ -12,7 +12,7 @@ from threading import Event, Lock, Thread
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-from sta_core.errors import DiskFull, NotFound, StaError
+from sta_core.errors import DiskFull, NotFound, StaError, Unreadable
 from sta_core.store import files
 from sta_core.store.keys import key_of
 from sta_core.store.schemas import INVENTORY
@@ -25,6 +25,7 @@ HEARTBEAT_SECONDS = 5.0
 # Longer than a run waits out an outage, during which it cannot be heard.
 LOST_SECONDS = 600.0
 COLLECTING = "gc"
+COUNTER = "runs/sequence"  # The highest so far, which spares reading every record.
 FOLDERS = ("running", "runs")
 
 
@@ -102,6 +103,7 @@ class Recorder:
                 if state:
                     self.note(state=state, sequence=self._sequence())
                     try:
+                        files.write_json(f"{self.store}/{COUNTER}", self._record["sequence"])
                         self._write("runs")
                     except DiskFull:
                         # Left in `running`, it would hold off `sta gc`, which frees the space.
@@ -130,7 +132,11 @@ class Recorder:
 
     def _sequence(self) -> int:
         """Orders the runs of a store, whose machines' clocks may differ."""
-        return sum(name.endswith(".json") for name in files.names_in(f"{self.store}/runs")) + 1
+        with suppress(Unreadable):
+            return int(files.read_json(f"{self.store}/{COUNTER}")) + 1
+        return (
+            max((record.get("sequence", 0) for record in read_records(self.store)), default=0) + 1
+        )
 
     def _keep_beating(self) -> None:
         while not self._ended.wait(HEARTBEAT_SECONDS):
@@ -156,6 +162,22 @@ def read_records(store: str, last: int | None = None) -> list[Record]:
 def in_progress(store: str, command: str = "") -> list[Record]:
     unended = _read_folder(f"{store}/running", holding=f"-{command}-" if command else "")
     return [record for record in unended if record["state"] == "running"]
+
+
+def this_process() -> list[Any]:
+    return [socket.gethostname(), os.getpid()]
+
+
+def is_at_work(store: str, process: Any) -> bool:
+    """Whether another process's heartbeat goes on. A killed run's record says `running` too."""
+
+    def beats() -> list[str]:
+        return [r["updated"] for r in in_progress(store) if [r["host"], r["pid"]] == process]
+
+    if process == this_process() or not (before := beats()):
+        return False
+    time.sleep(3 * HEARTBEAT_SECONDS)
+    return beats() != before
 
 
 def seconds_between(earlier: str, later: str = "") -> float:

@@ -132,7 +132,7 @@ class Table:
             # Arrow's complaints about content are bare OSErrors, without a filesystem's errno.
             if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
                 raise
-            raise Damaged(f"Cannot read {url} as a {self.name} table: {error}") from error
+            raise Damaged(f"Cannot read {url} as a {self.name} table: {error}", url) from error
 
     def _check(self, url: str, file: pq.ParquetFile) -> None:
         present = file.schema_arrow.names

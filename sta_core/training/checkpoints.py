@@ -74,7 +74,9 @@ def read_tensors(weights: Weights[Any]) -> dict[str, Tensor]:
     try:
         tensors = safetensors.torch.load(read_bytes(weights.location))
     except SafetensorError as error:
-        raise StaError(f"Cannot load {weights.location}: {error}") from error
+        raise StaError(
+            f"Cannot load {weights.location}: {error}. Delete it, and train or import again."
+        ) from error
     if _digest(tensors) != weights.digest:
         raise StaError(f"{weights.location} is damaged. Delete it, and train or import again.")
     return tensors

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from sta_core.errors import BadVideo, Damaged, NotFound, SharedFault, StaError
+from sta_core.errors import BadVideo, SharedFault, StaError, Unreadable
 from sta_core.hardware import PRECISION
 from sta_core.store import files
 from sta_core.store.faults import Outage, with_retries
@@ -78,6 +78,7 @@ def attempt(jobs: Sequence[Job]) -> Outcome:
 
 def lost_among(urls: Sequence[str]) -> tuple[str, ...]:
     """Those that are gone or damaged."""
+    urls = [url for url in urls if url]
     with ThreadPoolExecutor() as pool:
         return tuple(url for url, ok in zip(urls, pool.map(is_whole, urls), strict=True) if not ok)
 
@@ -90,5 +91,6 @@ def _compute(units: list[Stage]) -> None:
 
 
 def _diagnose(error: StaError, job: Job) -> Failure:
-    lost = lost_among(job.inputs) if isinstance(error, Damaged | NotFound) else ()
+    # All of its own inputs are checked, so that one more pass mends them all.
+    lost = lost_among([error.url, *job.inputs]) if isinstance(error, Unreadable) else ()
     return Failure(str(error), isinstance(error, BadVideo) and bool(job.video), lost)

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from sta_core.credentials import redacted
-from sta_core.errors import Damaged, DiskFull, NotFound, StaError, raise_bad_videos, raise_faults
+from sta_core.errors import DiskFull, StaError, Unreadable, raise_bad_videos, raise_faults
 from sta_core.store import files
 from sta_core.store.faults import Outage
 from sta_core.store.ledger import Ledger
@@ -39,18 +39,17 @@ class Runner:
 
     def follow[Result](self, start: Callable[[], Flow[Result]]) -> Result:
         """Take a flow to its end. If it finds one of its results damaged, it is started again."""
-        flow, targets = start(), list[str]()
+        flow = start()
         try:
             while True:
                 if callable(step := next(flow)):
                     step()
                 else:
                     self.run(step)
-                    targets = [unit.url for unit in step]
         except StopIteration as end:
             return end.value
-        except Damaged, NotFound:
-            if not self._discard(lost_among(targets)):
+        except Unreadable as error:
+            if not self._discard(lost_among([error.url])):
                 raise
         return self.follow(start)
 
@@ -111,7 +110,7 @@ class Runner:
 
     def _discard(self, urls: Iterable[str]) -> bool:
         """Remove damaged outputs, unless they were made again already. Says if there were any."""
-        for url in sorted(lost := set(urls) - self._remade):
+        for url in sorted(lost := (set(urls) & self.progress.states.keys()) - self._remade):
             log.warning("%s is damaged or gone, and will be made again", url)
             files.remove(url)
         self._remade |= lost
@@ -140,8 +139,9 @@ class Runner:
         self.recorder.note(device=self.resources.device)
         self.progress.tracker.expect(seconds)
         self._save()  # So that `sta gc` keeps these files even if the run is killed.
-        self._remade -= plan.damaged
-        self._discard(plan.damaged)
+        for url in sorted(plan.damaged):
+            log.warning("%s is damaged, and will be made again", url)
+            files.remove(url)
         try:
             for jobs, outcome in _outcomes(schedule, workers):
                 done = [job for place, job in enumerate(jobs) if place not in outcome.failures]

@@ -107,10 +107,7 @@ class Stage(_Declared):
 
     @cached_property
     def key(self) -> str:
-        return self.key_without()
-
-    def key_without(self, *names: str) -> str:
-        values = {f.name: getattr(self, f.name) for f in self.keyed_fields() if f.name not in names}
+        values = {each.name: getattr(self, each.name) for each in self.keyed_fields()}
         return key_of(type(self).__name__, code_of(type(self)), digest(values))
 
     @classmethod

@@ -20,6 +20,7 @@ from sta_tasks.engine.versions import PACKAGES
 log = logging.getLogger(__name__)
 # A run that has lasted so long, or is expected to, is worth the embedded server's start.
 LONG_SECONDS = 60.0
+PATIENCE_SECONDS = 60.0
 SETTINGS_FILES = (".env", "pyproject.toml")
 
 
@@ -75,7 +76,9 @@ class Tracker(logging.Handler):
         with self._starting:
             self._mode = "never"
         if self._sender.ident:
-            self._sender.join()
+            self._sender.join(PATIENCE_SECONDS)
+        if self._sender.is_alive():
+            log.warning("Prefect is slow to answer, so it may show only part of this run")
 
     def _send(self) -> None:
         # In a session of its own, it outlives a Ctrl-C for long enough to tell of it.

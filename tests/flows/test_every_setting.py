@@ -111,6 +111,7 @@ CHANGES = {
     "train.machine": Change("1", TWO_MACHINES),
     "train.address": Change("{meeting_point}"),
     "scene.poses.source": Change("none"),
+    "scene.poses.rate": Change("2.2"),
     "scene.masks.model": Change("{other_stand_in}"),
     "scene.audio.model": Change("{other_stand_in}"),
     "scene.truth.*": Change("{edited_truth[{name}]}"),
@@ -121,6 +122,7 @@ FLOWS = {
     "world.*": ("demo",),
     "seed": ("demo", "tune on the demo", "scene"),
     "rescan": ("train", "rebuild", "run on a growing folder"),
+    "workers": PIPELINE,  # A worker would not have the scene's stand-in networks.
     "weights.verify_samples": ("import",),
     "train.machine*": ("train staformer",),
     "train.loaders": ("train staformer",),

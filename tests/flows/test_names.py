@@ -14,6 +14,7 @@ from sta_core.errors import StaError
 from sta_core.provenance import Provenance
 from sta_core.video.clock import Clock
 from sta_flows import api, printing
+from sta_flows.commands import plan
 from tests import released
 from tests.helpers import TINY, computed, inline, predictions_of
 from tests.processes import sta
@@ -60,6 +61,27 @@ def test_weights_and_runs_are_selected_by_name_and_listed_with_their_origin(
     )
     again = inline("run", moved, manifest=tiny_demo.manifest)
     assert Path(used(again)) == moved / Path(used(first)).relative_to(store)
+
+
+def test_a_name_that_is_given_again_keeps_nothing_of_the_run_before(flow, store, tmp_path):
+    outside = shutil.copy(used(flow("run", name="best")), tmp_path / "outside.safetensors")
+    flow("run", *ALONE, f"weights.staformer={outside}", name="best")
+    assert used(flow("run", *ALONE, "weights.name=best")) == str(outside)
+    with pytest.raises(StaError, match="no affordance database named best"):
+        flow("run", "weights.name=best")
+
+
+def test_latest_in_a_schedule_s_settings_means_its_own(flow, tiny_demo, store):
+    from sta_flows import deployments
+
+    deployments._pin(str(store), "default")
+    deployed = used(flow("run"))
+    flow("train", "train.staformer.epochs=1", model="staformer")
+    settings = [*TINY, "weights.staformer=latest"]
+    assert (
+        used(plan(deployments._request("run", store, settings, tiny_demo.manifest, "default")))
+        == deployed
+    )
 
 
 @pytest.mark.parametrize("name", ["../up", "a b", "", "x.parquet", "released"])
@@ -159,6 +181,9 @@ def test_a_schedule_s_database_follows_only_rebuilds_with_its_own_settings(
     replace(full, labels=full.labels.with_columns(noun=0)).save(relabelled := str(tmp_path / "m"))
     for other in ("zones.join=0.9", "train.with_val=true"):
         flow("rebuild", other, manifest=relabelled)
+    fewer = full.samples.filter(pl.col("video") != "world1-0-train-000")
+    replace(full, samples=fewer).save(subset := str(tmp_path / "subset"))
+    flow("rebuild", manifest=subset)
     assert nightly() == first
     rebuilt = flow("rebuild", manifest=relabelled)["outputs"]["database"]
     assert nightly() == rebuilt != first

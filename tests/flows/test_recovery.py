@@ -167,6 +167,14 @@ def test_damage_that_no_listing_shows_is_found_on_reading_and_mended(library, tm
     assert (again["missing"], again["stages"]["hands"]["computed"]) == ({}, 0)
 
 
+def test_frames_that_a_stage_reads_through_another_are_mended_too(library, tmp_path):
+    library.run()
+    library.store = library.store.rename(tmp_path / "renamed")
+    for path in library.store.glob("frames/*"):
+        flip(path)
+    assert {"frames", "hotspots"} <= computed(library.run("hotspots.points=7"))
+
+
 def test_a_video_replaced_under_its_name_and_time_is_noticed(library):
     before, video = predictions_of(library.run()), library.videos / "v1.mp4"
     times = video.stat().st_atime_ns, video.stat().st_mtime_ns

@@ -9,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 from safetensors.numpy import load_file, save_file
 
 from sta_core.datasets.folder import ingest_videos
 from sta_core.hardware import Hardware
+from sta_core.store import runs
 from sta_core.store.keys import BLOCK_BYTES, SAMPLED_BLOCKS, content_identity
 from sta_core.store.weights import pretrained
 from sta_core.training.checkpoint_manager import CheckpointManager
@@ -155,6 +157,30 @@ def test_an_interrupted_training_resumes_on_other_hardware(tiny_demo, store, cap
     with caplog.at_level("INFO", "sta_core"):
         train(tiny_demo, store, "staformer", "train.staformer.epochs=1", other)
     assert "Resuming staformer after step 3" in caplog.text
+
+
+def test_a_training_that_is_still_at_work_is_not_taken_over(
+    tiny_demo, store, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(runs, "HEARTBEAT_SECONDS", 0.05)
+    (other := runs.Recorder(str(store), "train")).note(host="elsewhere", pid=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(runs, "this_process", lambda: ["elsewhere", 1])
+        interrupt(tiny_demo, store, "encoder", "train.precision=bf16")
+    other.begin()
+    ours = train(tiny_demo, store, "encoder")
+    other.end(None)
+    assert_equal_weights(ours, train(tiny_demo, tmp_path / "fresh", "encoder"))
+
+
+def test_a_database_filtered_in_place_is_built_again_and_kept(tiny_demo, store):
+    whole = pq.read_table(path := next(store.glob("database/*.parquet")))
+    pq.write_table(whole.slice(0, 1), path)
+    assert inline("rebuild", store, manifest=tiny_demo.manifest)["zones"] == len(whole) > 1
+    assert sorted(len(pq.read_table(p)) for p in store.glob("database/*.parquet")) == [
+        1,
+        len(whole),
+    ]
 
 
 def test_a_contrastive_loss_is_not_resumed_from_another_micro_batch(tiny_demo, store, tmp_path):

@@ -170,6 +170,13 @@ def test_gc_keeps_the_newest_run_whatever_the_clocks_said(library):
     assert computed(library.run()) == set()
 
 
+def test_gc_keeps_the_newest_run_after_old_records_were_removed(library):
+    for run in [library.run()["run"] for _ in range(4)][:3]:
+        (library.store / f"runs/{run}.json").unlink()
+    newest = library.run("hotspots.points=3")["run"]
+    assert api.gc(library.store, keep=1)["kept_runs"] == [newest]
+
+
 def test_gc_keeps_a_named_run_and_clears_what_killed_writers_left(library):
     inline("run", library.store, "hotspots.points=3", manifest=library.manifest, name="paper")
     library.run()
