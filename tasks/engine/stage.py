@@ -4,7 +4,7 @@ import pkgutil
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import KW_ONLY, Field, dataclass, field, fields, is_dataclass
 from enum import Enum
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -111,8 +111,9 @@ class Stage(_Declared):
         return key_of(type(self).__name__, code_of(type(self)), digest(values))
 
     @classmethod
-    def keyed_fields(cls) -> Iterator[Field[Any]]:
-        return (each for each in fields(cls) if each.metadata.get("keyed", True))
+    @cache
+    def keyed_fields(cls) -> list[Field[Any]]:
+        return [each for each in fields(cls) if each.metadata.get("keyed", True)]
 
     @cached_property
     def parts(self) -> list[Any]:
