@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import islice, pairwise
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -57,22 +58,29 @@ def read_ahead(
         with torch.cuda.stream(copies):
             return [tensor.pin_memory().to(device, non_blocking=True) for tensor in tensors]
 
-    def begin(read: Read, rows: slice) -> list[Future[list[Tensor]]]:
+    def begin(read: Read, rows: slice) -> Callable[[], Batch]:
         count = rows.stop - rows.start
         parts = even_parts(count, -(-count // threads), rows.start)
-        return [pool.submit(load, read, part) for part in parts]
+        return partial(finish, read, rows, [pool.submit(load, read, part) for part in parts])
+
+    def finish(read: Read, rows: slice, parts: list[Future[list[Tensor]]]) -> Batch:
+        try:
+            columns = list(zip(*(part.result() for part in parts), strict=True))
+            if copies:
+                (computing := torch.cuda.current_stream(device)).wait_stream(copies)
+                for tensor in (tensor for column in columns for tensor in column):
+                    tensor.record_stream(computing)
+            return [torch.cat(column) for column in columns]
+        except torch.OutOfMemoryError:
+            return read(rows)  # It stays on the host, and is uploaded in parts that fit.
 
     with ThreadPoolExecutor(threads) as pool:
         upcoming = (begin(read, rows) for read, rows in batches)
         waiting = deque(islice(upcoming, BATCHES_AHEAD))
         while waiting:
-            columns = list(zip(*(part.result() for part in waiting.popleft()), strict=True))
-            if copies:
-                (computing := torch.cuda.current_stream(device)).wait_stream(copies)
-                for tensor in (tensor for column in columns for tensor in column):
-                    tensor.record_stream(computing)
+            batch = waiting.popleft()()
             waiting.extend(islice(upcoming, 1))
-            yield [torch.cat(column) for column in columns]
+            yield batch
 
 
 def frames_ahead(
