@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,6 +25,8 @@ Batch = Sequence[Pixels]
 READERS, BATCHES_AHEAD = 6, 2
 # Of a batch's largest input: 29 full-size stills, or 2. A CPU gains nothing from more.
 BATCH_PIXELS, MOST_ROWS = {"cuda": 25_000_000, "cpu": 2_000_000}, 128
+# CUDA and its libraries allocate outside PyTorch's pool, and fail with errors of their own.
+OUT_OF_MEMORY = re.compile("out of memory|ALLOC(ATION)?_FAILED")
 
 _fitting: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 
@@ -71,7 +74,9 @@ def read_ahead(
                 for tensor in (tensor for column in columns for tensor in column):
                     tensor.record_stream(computing)
             return [torch.cat(column) for column in columns]
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not _is_out_of_memory(error):
+                raise
             return read(rows)  # It stays on the host, and is uploaded in parts that fit.
 
     with ThreadPoolExecutor(threads) as pool:
@@ -102,7 +107,9 @@ def batched_inference[T](
             try:
                 with inference(model, precision) as to_device:
                     found = answer(*(to_device(part[done : done + size]) for part in batch))
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not _is_out_of_memory(error):
+                    raise
                 if size == 1:
                     raise SharedFault(
                         "The GPU has too little free memory for one sample. "
@@ -110,6 +117,13 @@ def batched_inference[T](
                     ) from None
                 _fitting[model] = -(-size // 2)
                 log.info("The GPU's memory ran out; going on with %d at once", _fitting[model])
+            else:
+                done += size
+                yield found
                 continue
-            done += size
-            yield found
+            # Only now are the failed attempt's tensors free. The libraries need some of that room.
+            torch.cuda.empty_cache()
+
+
+def _is_out_of_memory(error: RuntimeError) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or bool(OUT_OF_MEMORY.search(str(error)))
