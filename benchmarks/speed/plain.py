@@ -1,13 +1,12 @@
 """STAformer as it is usually written, on the same weights: the baseline, and the tests' reference.
 
-Attention is materialised, the pyramid is convolved at full resolution, and the head is
-torchvision's, which treats one image after another.
+The encoders use PyTorch's own operations, fused attention among them. The pyramid is convolved at
+full resolution, and the head is torchvision's, which treats one image after another.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -31,19 +30,9 @@ def plainly(model: Staformer) -> Iterator[None]:
     pyramid, head = model.pyramid, model.head
     model.pyramid, model.head = PlainPyramid(pyramid), PlainHead(head).train(head.training)
     try:
-        with mock.patch.object(functional, "scaled_dot_product_attention", _attention):
-            yield
+        yield
     finally:
         model.pyramid, model.head = pyramid, head
-
-
-def _attention(
-    query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, **_: Any
-) -> Tensor:
-    logits = query * query.shape[-1] ** -0.5 @ key.mT
-    if attn_mask is not None:
-        logits = logits.masked_fill(~attn_mask, -torch.inf)
-    return logits.softmax(-1, dtype=query.dtype) @ value
 
 
 class PlainPyramid(nn.Module):

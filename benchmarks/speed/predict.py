@@ -47,9 +47,7 @@ def run(*cases: str) -> dict[str, Any]:
 
 def compare(precision: str) -> dict[str, Any]:
     sizes = SHARDS if precision == USUAL else SHARDS[1:2] or SHARDS
-    ours, plain = (_rate(FULL, precision, way, sizes) for way in (False, True))
-    speedup = ours["samples_a_second"] / plain["samples_a_second"]
-    return {"ours": ours, "plain": plain, "speedup": speedup}
+    return _compared(*(_rate(FULL, precision, way, sizes) for way in (False, True)))
 
 
 def light() -> dict[str, Any]:
@@ -63,7 +61,10 @@ def light() -> dict[str, Any]:
 def stage() -> dict[str, Any]:
     from benchmarks.speed.stage import time_stage
 
-    return time_stage(_ready(FULL, USUAL), SHARDS)
+    ours = time_stage(_ready(FULL, USUAL), SHARDS)
+    with plainly(model := _plain(FULL)):
+        plain = time_stage(model, SHARDS)
+    return _compared(ours, plain)
 
 
 def agreement() -> dict[str, Any]:
@@ -80,6 +81,15 @@ def agreement() -> dict[str, Any]:
     return {"paired_share": paired.float().mean().item(), "largest_gaps": gaps}
 
 
+def _compared(ours: dict[str, float], plain: dict[str, float]) -> dict[str, Any]:
+    speedup = ours["samples_a_second"] / plain["samples_a_second"]
+    return {"ours": ours, "plain": plain, "speedup": speedup}
+
+
+def _plain(settings: StaformerSettings) -> Any:
+    return copy.deepcopy(_weights(settings)).to(DEVICE).eval()
+
+
 def _ready(settings: StaformerSettings, precision: str) -> Any:
     model = copy.deepcopy(_weights(settings))
     return made_ready(model, DEVICE, CandidateSettings(precision=precision))
@@ -93,7 +103,7 @@ def _predictor(
     if not plain:
         model = _ready(settings, precision)
         return lambda: list(find_candidates(model, shards, kept))
-    model = copy.deepcopy(_weights(settings)).to(DEVICE).eval()
+    model = _plain(settings)
 
     def predict() -> list[Candidates]:
         with plainly(model):
