@@ -20,5 +20,6 @@ def progress(label: str, total: int, unit: str, hidden: bool = False) -> tqdm[An
         delay=interval,
         smoothing=0,
         leave=False,
+        position=None if sys.stderr.isatty() else 0,  # A file has no cursor to move between bars.
         disable=hidden,
     )

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.sparse import csr_array
 
 from sta_core.classes import Classes
 from sta_core.evaluation.metric import METRICS, Matches, class_aps, match, summarise
@@ -81,6 +80,8 @@ def _precision_sums(hits: np.ndarray, videos: np.ndarray, copies: np.ndarray) ->
     """
     bounds = np.concatenate([[0], np.flatnonzero(hits) + 1])
     upto = videos[: bounds[-1]]
+    from scipy.sparse import csr_array  # It would slow the start of every command.
+
     runs = csr_array((np.ones(len(upto), np.float32), upto, bounds), (len(bounds) - 1, len(copies)))
     weights = copies[videos[hits]]
     precision = weights.cumsum(axis=0) / (runs @ copies).cumsum(axis=0).clip(1)
