@@ -1,6 +1,7 @@
 """Each command's result, in words."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from sta_core import names
@@ -73,31 +74,30 @@ def metric_rows(metrics: Result) -> list[Result]:
 
 
 def stored(result: Result) -> str:
-    def told(title: str, names: list[str], origin: Result | None, scored: Result | None) -> str:
-        lines = ["  ".join([title, *names])]
-        if origin:
-            asked = origin["request"]
-            words = " ".join(
-                filter(None, [asked["command"], asked.get("model"), *asked["settings"]])
-            )
-            lines.append(
-                f"{origin['started'][:16]}: sta {words} on {asked.get('manifest', 'no manifest')}"
-            )
-        if scored and scored["metrics"]:
-            figures = ", ".join(
-                f"{t} {scored['metrics']['fused'][m]:.2f}" for m, t in METRICS.items()
-            )
-            lines.append(f"{figures}, with {scored['decoding']} decoding in run {scored['id']}")
-        return "\n  ".join(lines)
+    lines = []
+    for file in result["stored"]:
+        lines += ["  ".join([file["url"], *file["names"]])]
+        lines += [*_origin(file["origin"]), *_run_scores(file["scored_by"])]
+    for run in result["runs"]:
+        lines += ["  ".join([f"run {run['id']}, {run['state']}", *run["names"]])]
+        lines += [*_origin(run), *_run_scores(run)]
+    return "\n".join(lines) or "This store holds no weights, database or run."
 
-    files = [
-        told(each["url"], each["names"], each["origin"], each["scored_by"])
-        for each in result["stored"]
-    ]
-    runs = [
-        told(f"run {run['id']}, {run['state']}", run["names"], run, run) for run in result["runs"]
-    ]
-    return "\n".join(files + runs) or "This store holds no weights, database or run."
+
+def _origin(run: Result | None) -> Iterator[str]:
+    if run:
+        asked = run["request"]
+        words = filter(None, [asked["command"], asked.get("model"), *asked["settings"]])
+        manifest = f" --manifest {asked['manifest']}" if asked.get("manifest") else ""
+        yield f"  {run['started'][:16]}: sta {' '.join(words)}{manifest}"
+
+
+def _run_scores(run: Result | None) -> Iterator[str]:
+    if run and run["metrics"]:
+        figures = (
+            f"{title} {run['metrics']['fused'][name]:.2f}" for name, title in METRICS.items()
+        )
+        yield f"  {', '.join(figures)}, with {run['decoding']} decoding in run {run['id']}"
 
 
 def _used(result: Result) -> list[str]:
