@@ -22,6 +22,8 @@ from sta_core.video.shards import Shard, batches
 from sta_flows.single import video_at
 from sta_tasks import scene as stages
 from sta_tasks.engine.stage import Flow, InputFile, Stage
+from sta_tasks.engine.versions import code_of
+from sta_tasks.frames import Frames
 from sta_tasks.models import find_encoder
 from sta_tasks.scene_field import Features, Geometry, Index, shape_at
 from sta_tasks.workspace import Workspace
@@ -39,7 +41,7 @@ def build_scene(space: Workspace, video: str, out: str) -> Flow[dict[str, Any]]:
     yield [unit for unit in (given, truth) if unit]
     tested = np.unique(truth.read()["frame"]) if truth else np.empty(0, int)
     wanted = sample_frames(source, scene.fps, poses.Poses.load(given.url).frames if given else None)
-    whole = Shard(source, source.identity, [], np.union1d(wanted, tested), space.extraction)
+    whole = Shard(source, source.identity, [], np.union1d(wanted, tested), code_of(Frames))
     form = shape_at(source, scene.size), space.settings.frames.jpeg_quality
     archive = whole.archive(out, whole.frames, *form)
 

@@ -16,7 +16,7 @@ from sta_core.provenance import Provenance
 from sta_core.settings.loading import load_settings
 from sta_core.settings.pipeline import Settings
 from sta_core.store.schemas import SAMPLES, VIDEOS
-from sta_core.video.shards import Clips, Extraction, Shard, cut_shards
+from sta_core.video.shards import Clips, Shard, cut_shards
 from sta_core.video.views import View
 from sta_tasks.engine.runner import Runner
 from sta_tasks.engine.stage import Flow, Stage
@@ -64,10 +64,6 @@ class Workspace:
     def videos(self) -> list[Video]:
         return list(videos_in(self.manifest.videos).values())
 
-    @property
-    def extraction(self) -> Extraction:
-        return Extraction(code_of(Frames))
-
     def shards(self, split: str, *, whole_videos: bool = False) -> list[Shard]:
         return self._shards(split, whole_videos)
 
@@ -77,7 +73,7 @@ class Workspace:
             samples = samples.filter(~pl.col("video").is_in(list(self.skipped)))
             if samples.is_empty():
                 raise_faults("Every video failed", self.missing)
-        return cut_shards(self.manifest.videos, samples, seconds, self.extraction)
+        return cut_shards(self.manifest.videos, samples, seconds, code_of(Frames))
 
     def view(self, shards: list[Shard], view: View) -> list[Clips]:
         quality = self.settings.frames.jpeg_quality

@@ -125,7 +125,9 @@ class SubmissionSettings(Section):
 
 @dataclass(frozen=True)
 class WeightSettings(Section):
-    name: str = setting("latest", "The name that selects each model, and the database")
+    name: str = setting(
+        "latest", "The name that selects each model, and the database", min_length=1
+    )
     staformer: str = setting("", "A name or a URL that selects STAformer's in its place")
     ensemble: tuple[str, ...] = setting(
         (), "Names or URLs of more STAformers, whose candidates are merged"

@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -19,22 +18,18 @@ from sta_core.video.views import View
 OFFICIAL_QUALITY = 95  # OpenCV's default, which Ego4D's scripts keep.
 
 
-class Extraction(NamedTuple):
-    """What extracts frames, for their key: the version of the code, and the decoder."""
-
-    code: int | str = 1
-    decoder: Literal["cpu", "nvdec"] = "cpu"
-
-
 @dataclass(frozen=True, eq=False)
 class Shard:
-    """The samples in one stretch of one video, in time order. It holds no labels."""
+    """The samples in one stretch of one video, in time order. It holds no labels.
+
+    `frames_code` stands for the code that extracts its frames, in their keys.
+    """
 
     video: Video
     identity: str
     uids: list[str]
     frames: np.ndarray
-    extraction: Extraction = Extraction()
+    frames_code: int | str = 1
 
     @cached_property
     def key(self) -> str:
@@ -49,7 +44,7 @@ class Shard:
         as_official: bool = False,
     ) -> Archive:
         frames, form = np.unique(frames), ("official",) * as_official
-        key = (self.extraction.code, self.identity, frames, shape, quality, *form)
+        key = (self.frames_code, self.identity, frames, shape, quality, *form)
         url = keyed_url(f"{store}/frames", *key)
         return Archive(url, self.video, frames, shape, quality, as_official)
 
@@ -95,7 +90,7 @@ def cut_shards(
     videos: pl.DataFrame,
     samples: pl.DataFrame,
     seconds: float,
-    extraction: Extraction = Extraction(),
+    frames_code: int | str = 1,
 ) -> list[Shard]:
     """`samples` has uid, video and frame."""
     used = videos.join(samples, on="video", how="semi", maintain_order="left")
@@ -118,7 +113,7 @@ def cut_shards(
         .agg("uid", "frame")
     )
     return [
-        Shard(by_id[video], by_id[video].identity, uids, np.array(frames), extraction)
+        Shard(by_id[video], by_id[video].identity, uids, np.array(frames), frames_code)
         for video, _, uids, frames in groups.iter_rows()
     ]
 

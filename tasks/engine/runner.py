@@ -164,7 +164,8 @@ class Runner:
     def _record(self, plan: Plan) -> None:
         graph = plan.graph
         self._files |= {*graph.units, *graph.input_files}
-        videos = (unit.footage.video for unit in graph.units.values() if unit.footage)
+        first = (unit for url, unit in graph.units.items() if not graph.inputs[url])
+        videos = (unit.footage.video for unit in first if unit.footage)
         self._videos |= {video.url: video.identity for video in videos}
         self._signatures |= graph.signatures
         database = self.models.get("database")

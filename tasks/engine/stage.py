@@ -13,6 +13,7 @@ import polars as pl
 
 import sta_tasks
 from sta_core.datasets.manifest import Video
+from sta_core.settings.fields import Section
 from sta_core.store.keys import key_of, table_key
 from sta_core.store.tables import Table
 from sta_core.video.archive import Archive
@@ -164,6 +165,8 @@ def _as_json(value: Any) -> Any:
             return value.key, value.video.key
         case Stage() | Video():
             return value.key
+        case Section():
+            return vars(value)
         case pl.DataFrame():
             return table_key(value)
     if is_dataclass(value):
