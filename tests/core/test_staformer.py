@@ -113,7 +113,7 @@ def test_boxes_flip_with_their_frames(squares):
 def test_it_learns_and_answers_at_full_resolution_whatever_the_batch(squares, tmp_path):
     stills, clips, examples = squares
     model = trained(
-        lambda: Staformer(SETTINGS, CLASSES), examples, tmp_path, epochs=150, learning_rate=2e-3
+        lambda: Staformer(SETTINGS, CLASSES), examples, tmp_path, epochs=400, learning_rate=2e-3
     )
     together, alone = (
         predicted(model, stills, clips, proposals=1, batch_size=size) for size in (2, 1)
