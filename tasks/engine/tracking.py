@@ -18,8 +18,9 @@ from sta_core.credentials import redacted
 from sta_tasks.engine.versions import PACKAGES
 
 log = logging.getLogger(__name__)
-# A run that has lasted so long, or is expected to, is worth the embedded server's start.
-LONG_SECONDS = 60.0
+# A run that has lasted so long is worth the embedded server's start. Estimates are rough, so one
+# must be expected to last far longer for it to start at once.
+LONG_SECONDS, EXPECTED_SECONDS = 60.0, 600.0
 PATIENCE_SECONDS = 60.0
 SETTINGS_FILES = (".env", "pyproject.toml")
 
@@ -58,7 +59,7 @@ class Tracker(logging.Handler):
             return
         self._timer.daemon = True
         self._timer.start()
-        if self._mode == "always" or seconds > LONG_SECONDS or has_server():
+        if self._mode == "always" or seconds > EXPECTED_SECONDS or has_server():
             self.start()
 
     def start(self) -> None:
