@@ -96,3 +96,7 @@ def workers_of(process):
             if "OMP_NUM_THREADS" in child.environ() and "spawn_main" in " ".join(child.cmdline()):
                 found.append(child)
     return found
+
+
+def ask_prefect(url, path, **body):
+    return httpx.post(f"{url}/{path}", json=body, timeout=60).raise_for_status().json()

@@ -13,11 +13,7 @@ from sta_core.store.keys import content_identity
 from sta_flows import api
 from sta_tasks.engine import tracking
 from tests.helpers import TINY
-from tests.processes import eventually, prefect_server, processes_in, sta, started
-
-
-def ask_prefect(url, path, **body):
-    return httpx.post(f"{url}/{path}", json=body, timeout=60).raise_for_status().json()
+from tests.processes import ask_prefect, eventually, prefect_server, processes_in, sta, started
 
 
 def options_of(library):

@@ -11,7 +11,6 @@ import time
 from contextlib import ExitStack
 from functools import partial
 
-import httpx
 import polars as pl
 import psutil
 import pytest
@@ -24,7 +23,7 @@ from sta_core.datasets.manifest import Manifest
 from sta_core.store import files
 from sta_flows import api
 from tests.helpers import ROOT, TINY, Library, computed, inline, predictions_of
-from tests.processes import eventually, processes_in, sta, started, workers_of
+from tests.processes import ask_prefect, eventually, processes_in, sta, started, workers_of
 from tests.s3 import KEY, SECRET, free_ports
 
 KILLS = int(os.environ.get("STA_KILLS", "2"))
@@ -185,10 +184,6 @@ def test_wrong_keys_fail_at_once_and_are_not_repeated(bucket, tmp_path):
     assert (failed.returncode, "Trying again" in failed.stderr) == (1, False)
     assert f"Cannot read {bucket}/manifest" in json.loads(failed.stdout)["error"]
     assert "another-" not in failed.stdout + failed.stderr
-
-
-def ask_prefect(url, path, **body):
-    return httpx.post(f"{url}/{path}", json=body, timeout=60).raise_for_status().json()
 
 
 def test_a_worker_s_failure_reaches_the_user_and_prefect_in_words(library, tmp_path, prefect_api):
